@@ -1,0 +1,1 @@
+"""The compute kernels that NumPy lacks."""

@@ -1,0 +1,3 @@
+from lanewise.cli.main import main
+
+main()

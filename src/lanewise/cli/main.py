@@ -1,0 +1,20 @@
+"""Collects the commands, and turns bad input into one line and exit status 2."""
+
+import sys
+
+import typer
+
+app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False)
+
+
+@app.callback()
+def _root() -> None:
+    """The compute kernels that NumPy lacks."""
+
+
+def main() -> None:
+    try:
+        app()
+    except (ValueError, TypeError, OSError, ImportError, MemoryError) as error:
+        print(f"lanewise: {' '.join(str(error).split())}", file=sys.stderr)
+        sys.exit(2)
