@@ -2,13 +2,16 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN = $(VENV)/bin
 
-.PHONY: demo test lint
+.PHONY: benchmark demo test lint
 
 demo: $(VENV)/.core
 	$(BIN)/lanewise bench
 
 test: $(VENV)/.test
 	$(BIN)/pytest -q -n 2
+
+benchmark: $(VENV)/.peers
+	$(BIN)/python -m benchmarks all
 
 lint: $(VENV)/.lint
 	$(BIN)/ruff check .
@@ -28,4 +31,8 @@ $(VENV)/.test: $(VENV)/.core
 
 $(VENV)/.lint: $(VENV)/.test
 	$(BIN)/pip install -q --group lint
+	touch $@
+
+$(VENV)/.peers: $(VENV)/.test
+	$(BIN)/pip install -q --group peers --group examples
 	touch $@
