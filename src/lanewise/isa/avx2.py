@@ -1,0 +1,23 @@
+"""AVX2, with fused multiply-add and float16 conversions."""
+
+from lanewise.isa.avx import Avx
+from lanewise.isa.base import Tile
+from lanewise.isa.x86 import pair_dot
+from lanewise.jit import Target, Type, Value, f32, u16
+
+_HALF = Type("float", 16)
+
+
+class Avx2(Avx):
+    name = "avx2"
+    target = Target("x86_64", "x86-64-v2", "+avx2,+fma,+f16c", masked_bits=(32, 64))
+    requires = (*Avx.requires, "AVX2", "FMA3", "F16C")
+    has_fma = True
+    integer_tile = Tile(rows=5, vectors=2)
+    word_dot = pair_dot(32)
+
+    def half_to_float(self, bits: Value) -> Value:
+        return bits.view(_HALF).to(f32)
+
+    def float_to_half(self, x: Value) -> Value:
+        return x.to(_HALF).view(u16)

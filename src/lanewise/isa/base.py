@@ -1,0 +1,104 @@
+"""What an instruction set tells the kernels. The defaults are plain vector code, right on any processor."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+from lanewise.jit import Target, Type, Value, constant, copysign, f32, i16, i32, i64, u16, u32, where
+
+
+class Tile(NamedTuple):
+    """The sums that a matrix product keeps in registers."""
+
+    rows: int
+    vectors: int
+
+
+@dataclass(frozen=True)
+class Dot:
+    """An exact integer dot product into 32-bit lanes.
+
+    `accumulate(sums, left, right)` adds to each lane the products of `group` neighbouring elements.
+    """
+
+    left: Type
+    right: Type
+    group: int
+    accumulate: Callable[[Value, Value, Value], Value] = field(repr=False, compare=False)
+
+
+def _dot_of_pairs(sums: Value, left: Value, right: Value) -> Value:
+    a, b = left.view(i32), right.view(i32)
+    return sums + (a << 16 >> 16) * (b << 16 >> 16) + (a >> 16) * (b >> 16)
+
+
+class Isa:
+    name: str
+    target: Target
+    requires: tuple[str, ...] = ()
+    """CPU features, as NumPy names them."""
+    vector_bytes = 16
+    registers = 16
+    has_fma = False
+    float_tile = Tile(rows=6, vectors=2)
+    integer_tile = Tile(rows=4, vectors=2)
+    word_dot = Dot(i16, i16, 2, _dot_of_pairs)
+    """The dot product for 16-bit operands."""
+
+    @property
+    def byte_dot(self) -> Dot:
+        """The fastest dot product that is exact for 8-bit operands."""
+        return self.word_dot
+
+    def __repr__(self) -> str:
+        return self.name
+
+    def lanes(self, element: Type) -> int:
+        return self.vector_bytes // element.bytes
+
+    def vector(self, element: Type) -> Type:
+        return element.vector(self.lanes(element))
+
+    def zeros(self, element: Type) -> Value:
+        return constant(self.vector(element), 0)
+
+    def broadcast(self, scalar: Value) -> Value:
+        return scalar.broadcast(self.lanes(scalar.type))
+
+    def round(self, x: Value) -> Value:
+        """To the nearest whole float, ties to even."""
+        no_fraction = 2.0 ** (23 if x.type.bits == 32 else 52)
+        return where(abs(x) < no_fraction, copysign(abs(x) + no_fraction - no_fraction, x), x)
+
+    def round_to_i32(self, x: Value) -> Value:
+        """To the nearest integer, ties to even, for floats within ±2²²."""
+        shifted = x + 1.5 * 2.0**23
+        return shifted.view(i32) - 0x4B400000
+
+    def half_to_float(self, bits: Value) -> Value:
+        """float16, held as u16, to f32."""
+        wide = bits.to(i32)
+        magnitude = wide & 0x7FFF
+        normal = (magnitude << 13) + where(magnitude >= 0x7C00, constant(i32, 224 << 23), 112 << 23)
+        subnormal = (magnitude.to(f32) * 2.0**-24).view(i32)
+        return (where(magnitude < 0x400, subnormal, normal) | (wide & 0x8000) << 16).view(f32)
+
+    def float_to_half(self, x: Value) -> Value:
+        """f32 to float16, held as u16; ties to even."""
+        magnitude = abs(x).view(i32)
+        normal = (magnitude - (112 << 23) + 0xFFF + (magnitude >> 13 & 1)) >> 13
+        subnormal = (abs(x) + 0.5).view(i32) - 0x3F000000
+        special = where(magnitude > 0x7F800000, constant(i32, 0x7E00), 0x7C00)
+        finite = where(magnitude < 113 << 23, subnormal, normal)
+        sign = (x.view(u32) >> 16 & 0x8000).to(i32)
+        return (where(magnitude >= 143 << 23, special, finite) | sign).to(u16)
+
+    def pause(self) -> None:
+        """Eases a spinning wait."""
+
+    def float_mode(self) -> Value:
+        """This thread's rounding and flush-to-zero settings, as an i64."""
+        return constant(i64, 0)
+
+    def set_float_mode(self, mode: Value) -> None:
+        """Adopt another thread's `float_mode`."""

@@ -1,0 +1,41 @@
+"""What all x86-64 processors have: SSE2. It is the `portable` instruction set there."""
+
+from lanewise.isa.base import Dot, Isa
+from lanewise.jit import Target, Value, concatenate, i16, i32, i64, intrinsic, split, stack
+
+_MULTIPLY_ADD_PAIRS = {
+    16: "llvm.x86.sse2.pmadd.wd",
+    32: "llvm.x86.avx2.pmadd.wd",
+    64: "llvm.x86.avx512.pmaddw.d.512",
+}
+
+
+def pair_dot(widest_bytes: int) -> Dot:
+    """pmaddwd. Its 8-bit sibling pmaddubsw saturates at 255 × 127 × 2, so it is never used."""
+
+    def accumulate(sums: Value, left: Value, right: Value) -> Value:
+        parts = max(1, sums.type.bytes // widest_bytes)
+        type = i32.vector(sums.lanes // parts)
+        pairs = zip(split(left, parts), split(right, parts))
+        return sums + concatenate([intrinsic(_MULTIPLY_ADD_PAIRS[type.bytes], type, *pair) for pair in pairs])
+
+    return Dot(i16, i16, 2, accumulate)
+
+
+class X86(Isa):
+    name = "portable"
+    target = Target("x86_64", "x86-64")
+    word_dot = pair_dot(16)
+
+    def pause(self) -> None:
+        intrinsic("llvm.x86.sse2.pause", None)
+
+    def float_mode(self) -> Value:
+        control = stack(i32, 1)
+        intrinsic("llvm.x86.sse.stmxcsr", None, control.location)
+        return control[0].to(i64)
+
+    def set_float_mode(self, mode: Value) -> None:
+        control = stack(i32, 1)
+        control[0] = mode.to(i32)
+        intrinsic("llvm.x86.sse.ldmxcsr", None, control.location)

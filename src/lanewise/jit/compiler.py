@@ -1,0 +1,69 @@
+"""From LLVM text to an object file, and from an object file to an address in this process."""
+
+import itertools
+from functools import cache
+from typing import Any
+
+from lanewise.jit.target import Target
+from lanewise.jit.trace import ENTRY
+
+_library_numbers = itertools.count()
+
+
+@cache
+def _llvm() -> Any:
+    """Imported on first use: loading LLVM takes longer than the rest of the package."""
+    import llvmlite.binding as llvm
+
+    llvm.initialize_all_targets()
+    llvm.initialize_all_asmprinters()
+    return llvm
+
+
+def toolchain() -> str:
+    """What decides an object file besides the kernel and its target."""
+    return f"{_llvm().llvm_version_info} {_llvm().get_process_triple()}"
+
+
+@cache
+def _machine(target: Target) -> Any:
+    family = _llvm().Target.from_triple(target.triple or _llvm().get_process_triple())
+    return family.create_target_machine(target.cpu, target.features, opt=2, reloc="pic", codemodel="small")
+
+
+def _optimised(text: str, target: Target) -> Any:
+    llvm, machine = _llvm(), _machine(target)
+    # A context of its own frees the module's types and constants, and is shared with no other library.
+    module = llvm.parse_assembly(text, llvm.create_context())
+    module.triple, module.data_layout = machine.triple, str(machine.target_data)
+    module.verify()
+    options = llvm.create_pipeline_tuning_options(speed_level=1)
+    # Kernels state their own vectors and unrolling.
+    options.loop_vectorization = options.slp_vectorization = False
+    options.loop_unrolling = options.loop_interleaving = False
+    builder = llvm.create_pass_builder(machine, options)
+    builder.getModulePassManager().run(module, builder)
+    return module
+
+
+def object_file(text: str, target: Target) -> bytes:
+    return bytes(_machine(target).emit_object(_optimised(text, target)))
+
+
+def assembly(text: str, target: Target) -> str:
+    return str(_machine(target).emit_assembly(_optimised(text, target)))
+
+
+@cache
+def _linker() -> Any:
+    linker = _llvm().create_lljit_compiler(suppress_errors=True)
+    linker.detach = linker.close = lambda: None  # never unload: workers run this code until the very exit
+    return linker
+
+
+def link(code: bytes) -> int:
+    builder = _llvm().JITLibraryBuilder().add_object_img(code).add_current_process().export_symbol(ENTRY)
+    library = builder.link(_linker(), f"lanewise{next(_library_numbers)}")
+    entry = int(library[ENTRY])
+    library.detach()
+    return entry

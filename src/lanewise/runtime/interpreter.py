@@ -1,0 +1,65 @@
+"""The parts of CPython that generated code calls. They are the same on every operating system."""
+
+import ctypes
+import sys
+
+import numpy as np
+from numpy.typing import NDArray
+
+from lanewise.jit import Pointer, Record, Value, call, i64, stack, when
+
+_CLOCK_FILLS_ITS_ARGUMENT = sys.version_info >= (3, 13)
+_CLOCK = "PyTime_MonotonicRaw" if _CLOCK_FILLS_ITS_ARGUMENT else "_PyTime_GetMonotonicClock"
+
+
+class Interpreter(Record):
+    PyErr_CheckSignals: Value
+    PyErr_Occurred: Value
+    PyErr_BadArgument: Value
+    PyEval_RestoreThread: Value
+    PyEval_SaveThread: Value
+    PyFloat_AsDouble: Value
+    PyLong_AsLongLong: Value
+    PyLong_FromLongLong: Value
+    PyObject_CallOneArg: Value
+    PyThread_acquire_lock: Value
+    PyThread_acquire_lock_timed: Value
+    PyThread_allocate_lock: Value
+    PyThread_release_lock: Value
+    PyThread_start_new_thread: Value
+    PyTuple_GetItem: Value
+    PyType_IsSubtype: Value
+    Py_DecRef: Value
+    clock: Value
+    clock_fills_its_argument: Value
+    none: Value
+    array_type: Value
+    tuple_type: Value
+    header_bytes: Value
+    """Of every object. Its type comes just before this offset, and an array's data pointer at it."""
+
+    @classmethod
+    def addresses(cls) -> NDArray[np.int64]:
+        functions = {name: name for name in cls._fields if name.startswith("Py")} | {"clock": _CLOCK}
+        return cls.pack(
+            **{
+                field: ctypes.cast(ctypes.pythonapi[name], ctypes.c_void_p).value or 0
+                for field, name in functions.items()
+            },
+            clock_fills_its_argument=_CLOCK_FILLS_ITS_ARGUMENT,
+            none=id(None),
+            array_type=id(np.ndarray),
+            tuple_type=id(tuple),
+            header_bytes=object.__basicsize__,
+        )
+
+    def nanoseconds(self) -> Value:
+        now = stack(i64, 1)
+        returned = call(self.clock, now)
+        with when(self.clock_fills_its_argument == 0):
+            now[0] = returned
+        return now[0]
+
+    def fields_of(self, instance: Value) -> Pointer:
+        """The words after an object's header; word -1 is its type."""
+        return Pointer(instance + self.header_bytes, i64)

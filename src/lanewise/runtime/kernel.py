@@ -1,0 +1,72 @@
+"""Kernels: functions in the kernel language that Python launches, as tasks, on the thread pool."""
+
+from collections.abc import Callable, Hashable
+from functools import cache, wraps
+from typing import Concatenate, ParamSpec, cast
+
+from lanewise.isa import Isa
+from lanewise.jit import Parameters, Pointer, Routine, Type, Value, address, i64
+from lanewise.jit.routine import specialise
+from lanewise.runtime.launcher import bind
+
+Options = ParamSpec("Options")
+
+
+class Task(Parameters):
+    """One task of a launch. A kernel declares its arguments by asking for them, in order."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        native = Parameters()
+        self._arguments = native.pointer(i64)
+        self.phase, self.index = native.integers(2)
+        self.thread = native.integer()
+        self.shared = native.pointer()
+        """Uninitialised scratch for the whole launch."""
+        self.private = native.pointer()
+        """Uninitialised scratch for this thread, which lasts from one of its tasks to the next."""
+        self.memo = native.pointer(i64)
+        """Eight words for this thread, zero before its first task: room to note what `private` holds."""
+
+    def _next(self, type: Type) -> Value:
+        return self._arguments.cast(type).load_constant(len(self.signature) - 1)
+
+    def pointers(self, count: int) -> Pointer:
+        """That many pointer arguments, as an array."""
+        first = self._arguments.cast(address) + len(self.signature)
+        self.signature += "p" * count
+        return first
+
+
+class Kernel:
+    def __init__(self, routine: Routine) -> None:
+        self.routine = routine
+        self._launch: Callable[..., int] | None = None
+
+    @property
+    def launch(self) -> Callable[..., int]:
+        """`launch(threads, tasks, shared_bytes, private_bytes, *arguments)`.
+
+        `tasks` is a count, or a tuple of up to eight counts for phases that run one after another. A pointer
+        argument is an array, an address or None. It returns the bitwise or of what the tasks `leave` with.
+        Ctrl-C is seen between tasks, so keep each under 50 ms.
+        """
+        if self._launch is None:
+            self._launch = bind(self.routine.address, self.routine.signature)
+        return self._launch
+
+
+def kernel(
+    function: Callable[Concatenate[Task, Isa, Options], None],
+) -> Callable[Concatenate[Isa, Options], Kernel]:
+    """Makes `function(task, isa, *options)` a family of kernels, chosen by `(isa, *options)`.
+
+    Options are hashable, and their `repr` says all that the code depends on.
+    """
+
+    @cache
+    @wraps(function)
+    def choose(isa: Isa, *options: Hashable, **named: Hashable) -> Kernel:
+        return Kernel(specialise(function, Task, isa, options, named))
+
+    return cast("Callable[Concatenate[Isa, Options], Kernel]", choose)

@@ -1,0 +1,17 @@
+"""Remembered plans, so that a repeated call costs one dictionary look-up."""
+
+from collections.abc import Hashable
+from typing import TypeVar
+
+Plan = TypeVar("Plan")
+_MOST_PLANS = 2048
+
+
+class Plans(dict[Hashable, Plan]):
+    """`plans.get(key) or plans.remember(key, make_plan(...))`. It starts again when full."""
+
+    def remember(self, key: Hashable, plan: Plan) -> Plan:
+        if len(self) >= _MOST_PLANS:
+            self.clear()
+        self[key] = plan
+        return plan
