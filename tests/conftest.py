@@ -3,6 +3,15 @@ from pathlib import Path
 
 import pytest
 
+import lanewise as lw
+
+
+@pytest.fixture(params=lw.info().available_isas)
+def isa(request):
+    """Runs the test under each instruction set that this CPU has, and gives its name."""
+    with lw.Context(isa=request.param):
+        yield request.param
+
 
 @pytest.fixture(scope="session")
 def shared_data():
