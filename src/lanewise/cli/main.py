@@ -4,7 +4,12 @@ import sys
 
 import typer
 
+from lanewise.cli.partition import partition
+from lanewise.cli.solve import solve
+
 app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False)
+app.command()(solve)
+app.command()(partition)
 
 
 @app.callback()

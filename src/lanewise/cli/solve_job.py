@@ -1,0 +1,178 @@
+"""What `lanewise solve` does. Under MPI, rank 0 alone reads, writes and prints."""
+
+import json
+import math
+import os
+import sys
+import time
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from lanewise import sparse
+from lanewise.cli import solve_plot
+from lanewise.cli.sparse_files import check_outputs, read_square, read_vector
+from lanewise.sparse.backend import Array, Csr
+from lanewise.sparse.files.matrices import write_vector
+from lanewise.sparse.mpi.ranks import Ranks, ranks_of
+from lanewise.sparse.team import Team
+
+_LAUNCHER_VARIABLES = ("PMI_RANK", "PMIX_RANK", "OMPI_COMM_WORLD_RANK")
+_REFRESH_SECONDS = 0.1
+
+
+@dataclass(frozen=True)
+class Files:
+    matrix: Path
+    rhs: Path | None
+    parts: Path | None
+    output: Path | None
+    plot: Path | None
+
+
+@dataclass(frozen=True)
+class Problem:
+    A: Csr
+    b: Array
+    parts: Array | None
+
+
+def run(files: Files, options: dict[str, Any], *, as_json: bool) -> int:
+    """Returns the exit status, which is the same on every rank."""
+    comm = _world()
+    team = Team() if comm is None else ranks_of(comm)
+    try:
+        return _solve(files, options, comm, team, as_json)
+    except (ValueError, TypeError, OSError, ImportError, MemoryError):
+        if team.rank == 0:
+            raise
+        return 2
+
+
+def _world() -> Any:
+    if not any(name in os.environ for name in _LAUNCHER_VARIABLES):
+        return None
+    try:
+        from mpi4py import MPI
+    except (ImportError, RuntimeError) as error:
+        raise ImportError(
+            "under mpiexec this needs mpi4py and an MPI library: pip install 'lanewise[mpi]'"
+        ) from error
+    return MPI.COMM_WORLD if MPI.COMM_WORLD.Get_size() > 1 else None
+
+
+def _solve(files: Files, options: dict[str, Any], comm: Any, team: Team | Ranks, as_json: bool) -> int:
+    with team.together():
+        problem = _read(files, options) if team.rank == 0 else None
+    A, b, parts = (None, None, None) if problem is None else (problem.A, problem.b, problem.parts)
+    spread = None if comm is None else sparse.distribute(A, comm, parts)
+    system = (A, b) if spread is None else (spread, spread.scatter(b))
+
+    started = time.perf_counter()
+    with _live_residual(shown=team.rank == 0 and not as_json) as show:
+        solution = sparse.solve(*system, callback=show, **options)
+    seconds = time.perf_counter() - started
+    x = solution.x if spread is None else spread.gather(solution.x)
+
+    with team.together():
+        if problem is not None and x is not None:
+            ranks = 1 if comm is None else comm.Get_size()
+            result = _result(problem, solution, x, files) | {
+                "preconditioner": options["preconditioner"],
+                "ranks": ranks,
+                "volume": 0 if spread is None else spread.volume,
+                "seconds": seconds,
+            }
+            if files.plot is not None:
+                solve_plot.draw(files.plot, files.matrix.name, problem.A, problem.parts, ranks, solution)
+            if files.output is not None and solution.converged:
+                write_vector(files.output, x)
+            print(json.dumps(result) if as_json else _text(result, files), flush=True)
+    return 0 if solution.converged else 1
+
+
+def _read(files: Files, options: dict[str, Any]) -> Problem:
+    if options["preconditioner"] not in (None, "jacobi", "ilu"):
+        raise ValueError(f"--preconditioner is {options['preconditioner']!r}; use jacobi, ilu or none")
+    check_outputs({"--output": files.output, "--plot": files.plot}, [files.matrix, files.rhs, files.parts])
+    if files.plot is not None:
+        solve_plot.check_format(files.plot)
+    A = read_square(files.matrix)
+    rows = A.shape[0]
+    b = A @ np.ones(rows, A.dtype) if files.rhs is None else read_vector(files.rhs, rows)
+    if files.rhs is None and not b.any():
+        raise ValueError(
+            f"the rows of {files.matrix} sum to zero, so A @ ones makes no test; give --rhs FILE"
+        )
+    parts = None if files.parts is None else sparse.load_partition(files.parts)
+    if parts is not None and len(parts) != rows:
+        raise ValueError(
+            f"{files.parts} is a partition of {len(parts):,} rows, but {files.matrix} has {rows:,}"
+        )
+    return Problem(A, b, parts)
+
+
+@contextmanager
+def _live_residual(*, shown: bool) -> Iterator[Callable[[int, float], None] | None]:
+    """A status line on a terminal. mpiexec hides the terminal, so elsewhere it is a plain line a second."""
+    if not shown:
+        yield None
+        return
+    in_place = sys.stderr.isatty()
+    interval = _REFRESH_SECONDS if in_place else 1.0
+    due = time.monotonic() + (0 if in_place else interval)
+
+    def show(step: int, residual: float) -> None:
+        nonlocal due
+        if time.monotonic() >= due:
+            due = time.monotonic() + interval
+            line = f"step {step:,}: residual {residual:.2e}"
+            print(
+                f"\r{line:<44}" if in_place else line,
+                end="" if in_place else "\n",
+                file=sys.stderr,
+                flush=True,
+            )
+
+    try:
+        yield show
+    finally:
+        if in_place:
+            print(f"\r{'':<44}\r", end="", file=sys.stderr, flush=True)
+
+
+def _result(problem: Problem, solution: sparse.Solution, x: Array, files: Files) -> dict[str, Any]:
+    return {
+        "rows": problem.A.shape[0],
+        "nonzeros": problem.A.nnz,
+        "method": solution.method,
+        "converged": solution.converged,
+        "reason": solution.reason,
+        "message": str(solution),
+        "iterations": solution.iterations,
+        "residual": _json_number(solution.residual),
+        "error": None if files.rhs else _json_number(float(abs(x - 1).max())),
+        "output": str(files.output) if files.output and solution.converged else None,
+    }
+
+
+def _json_number(value: float) -> float | None:
+    return value if math.isfinite(value) else None
+
+
+def _text(result: dict[str, Any], files: Files) -> str:
+    lines = [f"{files.matrix}: {result['rows']:,} rows, {result['nonzeros']:,} non-zeros"]
+    if result["ranks"] > 1:
+        lines.append(f"{result['ranks']} ranks exchange {result['volume']:,} vector entries in each product.")
+    lines.append(f"{result['message']} That took {result['seconds']:.3g} s.")
+    if result["error"] is not None:
+        lines.append(f"With no --rhs, b = A @ ones; x differs from ones by at most {result['error']:.1e}.")
+    if files.output is not None:
+        lines.append(f"Wrote x to {files.output}." if result["output"] else f"Did not write {files.output}.")
+    if files.plot is not None:
+        lines.append(f"Drew {files.plot}.")
+    return "\n".join(lines)

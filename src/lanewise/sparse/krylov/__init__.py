@@ -1,0 +1,1 @@
+"""The Krylov methods, each written once over `Backend`."""

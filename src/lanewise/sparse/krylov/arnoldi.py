@@ -1,0 +1,82 @@
+"""Builds an orthogonal basis with two passes over it and two global sums a step.
+
+Classical Gram-Schmidt loses orthogonality because it takes the basis V to be orthonormal. Here the pass that
+computes V·w also measures the newest row of V·V = I + E, from the same loads, and w is projected with
+(I − E) V·w. So errors do not compound, and a second sweep is needed only after heavy cancellation.
+"""
+
+import math
+
+import numpy as np
+
+from lanewise.sparse.backend import Array
+from lanewise.sparse.krylov.space import FIRST_FREE, RESIDUAL, SPARE, Space
+
+BASIS = FIRST_FREE
+
+
+class Arnoldi:
+    """The vectors are stored with norms of at most 2, not 1, which saves a pass."""
+
+    def __init__(self, space: Space, size: int) -> None:
+        self._space = space
+        self._inverse_norms = np.zeros(size + 1)
+        self._overlaps = np.zeros((size, size), np.result_type(space.dtype, np.float64))
+        self._heavy_cancellation = space.epsilon ** (1 / 3)
+
+    def start(self) -> float:
+        """Begin with the preconditioned residual, and return its norm."""
+        space = self._space
+        space.precondition(RESIDUAL, BASIS)
+        unit, norm = space.normalise(BASIS, space.dot(BASIS, BASIS).real)
+        self._inverse_norms[0] = 1 / norm if norm else 0.0
+        return unit * norm
+
+    def extend(self, count: int) -> tuple[list[complex], float]:
+        """Add a vector to `count` others. Returns its Hessenberg column, with the last entry apart."""
+        space, new = self._space, BASIS + count
+        if space.preconditioner is None:
+            space.backend.product(new - 1, new, space.scale)
+        else:
+            space.backend.product(new - 1, SPARE, None)
+            space.precondition(SPARE, new)
+
+        unit = float(self._inverse_norms[count - 1])
+        column, before, left = self._project(count)
+        if left < self._heavy_cancellation and before:
+            again, kept, left = self._project(count)
+            column += again * before
+            before *= kept
+        self._inverse_norms[count] = 1 / left if left else 0.0
+        return (column * unit).tolist(), left * before * unit
+
+    def expand(self, target: int, weights: list[complex]) -> None:
+        """target = the sum of the first unit vectors with these weights."""
+        count = len(weights)
+        scaled = np.array(weights) * self._inverse_norms[:count]
+        self._space.backend.combine(target, 0.0, range(BASIS, BASIS + count), scaled)
+
+    def _project(self, count: int) -> tuple[Array, float, float]:
+        """Remove the basis from the new vector and divide by its old norm.
+
+        Returns the components, that norm, and the norm of what is left.
+        """
+        space, new = self._space, BASIS + count
+        block = range(BASIS, new + 1)
+        dots = space.backend.dots(block, new - 1, new)
+        unit, square = 1.0, float(dots[1, count].real)
+        if not space.least_square <= square < math.inf:
+            unit, norm = space.normalise(new, square)
+            if not norm > 0:
+                return np.zeros(count, dots.dtype), norm, 0.0
+            dots, square = space.backend.dots(block, new - 1, new), norm * norm
+
+        inverse_norms, last = self._inverse_norms[:count], count - 1
+        overlap, components = dots[:, :count] * inverse_norms
+        overlap = overlap[:last] * inverse_norms[last]
+        self._overlaps[:last, last] = overlap
+        self._overlaps[last, :last] = overlap.conj()
+        components -= self._overlaps[:count, :count].dot(components)
+        norm = math.sqrt(square)
+        left = space.backend.combine(new, 1 / norm, range(BASIS, new), components * inverse_norms / -norm)
+        return components if unit == 1 else components * unit, unit * norm, math.sqrt(left)

@@ -1,0 +1,1 @@
+"""The backend for CPU threads, and its kernels."""

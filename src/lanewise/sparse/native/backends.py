@@ -1,0 +1,139 @@
+"""The backends that run on this process's threads: for a sparse matrix, and for a plain operator."""
+
+from collections.abc import Callable
+
+import numpy as np
+
+from lanewise.runtime import current_settings
+from lanewise.sparse.backend import Array, DType, LocalRows
+from lanewise.sparse.native import packed, passes
+from lanewise.sparse.native.memory import LINE_BYTES, aligned_zeros
+from lanewise.sparse.native.numbers import FIELDS
+from lanewise.sparse.native.sums import scratch_bytes
+
+_BYTES_PER_NANOSECOND = 64
+
+
+def _round_up(count: int, multiple: int) -> int:
+    return -(-count // multiple) * multiple
+
+
+class _Vectors:
+    """The slots, each a local subvector followed by room for `shared` entries, and the passes over them."""
+
+    def __init__(self, rows: int, shared: int, dtype: DType, slots: int) -> None:
+        self._settings, self._field, self._rows = current_settings(), FIELDS[dtype.char], rows
+        padded = self._padded = _round_up(rows, passes.PADDING)
+        # An odd number of cache lines apart, so that the slots of a basis do not compete for cache sets.
+        lines = -(-(padded + shared) * dtype.itemsize // LINE_BYTES) | 1
+        stride = lines * LINE_BYTES // dtype.itemsize
+        self._vectors = aligned_zeros(slots * stride, dtype).reshape(slots, stride)
+        self._address, self._stride_bytes = self._vectors.ctypes.data, lines * LINE_BYTES
+        self._wide = np.dtype(np.complex128 if dtype.kind == "c" else np.float64)
+        self._pairs = np.zeros((slots, 2), self._wide)
+        self._results = self._pairs.reshape(-1).view(np.float64)
+
+        task_rows = min(max(_round_up(padded // 16, passes.PADDING), 1024), 16384)
+        tasks = self._tasks = -(-padded // task_rows)
+        self._space = passes.Workspace.pack(
+            vectors=self._address,
+            stride=stride,
+            rows=padded,
+            task_rows=task_rows,
+            tasks=tasks,
+            results=self._results.ctypes.data,
+        )
+        self._nanoseconds = padded * dtype.itemsize / _BYTES_PER_NANOSECOND
+        self._summed = (tasks, 1), scratch_bytes(tasks, 2), 0, self._space
+        self._threads = self._settings.threads_for(4 * self._nanoseconds)
+
+    def _at(self, slot: int) -> int:
+        return self._address + slot * self._stride_bytes
+
+    def write(self, slot: int, values: Array) -> None:
+        self._vectors[slot, : self._rows] = values
+
+    def read(self, slot: int) -> Array:
+        return self._vectors[slot, : self._rows]
+
+    def multiply(self, source: int, target: int, scale: int) -> None:
+        launch = passes.multiply(self._settings.isa, self._field).launch
+        launch(self._threads, self._tasks, 0, 0, self._space, source, target, scale)
+
+    def dots(self, block: range, first: int, second: int) -> Array:
+        count, tasks = len(block), self._tasks
+        threads = self._settings.threads_for((count + 2) * self._nanoseconds)
+        launch = passes.dots(self._settings.isa, self._field).launch
+        launch(
+            threads,
+            (tasks, 1),
+            scratch_bytes(tasks, 4 * count),
+            0,
+            self._space,
+            block.start,
+            count,
+            first,
+            second,
+        )
+        return self._pairs[:count].T
+
+    def combine(self, target: int, keep: float, block: range, weights: Array) -> float:
+        threads = self._settings.threads_for((len(block) + 2) * self._nanoseconds)
+        launch = passes.combine(self._settings.isa, self._field).launch
+        launch(
+            threads,
+            *self._summed,
+            target,
+            keep,
+            block.start,
+            len(block),
+            np.ascontiguousarray(weights, self._wide),
+        )
+        return float(self._results.item(0))
+
+    def update_residual(self, r: int, q: int, alpha: float, scale: int | None) -> tuple[float, float]:
+        launch = passes.update_residual(self._settings.isa, self._field, scale is not None).launch
+        launch(self._threads, *self._summed, r, q, scale or 0, alpha)
+        return self._results.item(0), self._results.item(1)
+
+    def update_direction(self, x: int, p: int, z: int, alpha: float, beta: float, scale: int | None) -> None:
+        launch = passes.update_direction(self._settings.isa, self._field, scale is not None).launch
+        launch(self._threads, self._tasks, 0, 0, self._space, x, p, z, scale or 0, alpha, beta)
+
+
+class OperatorBackend(_Vectors):
+    def __init__(self, apply: Callable[[Array], Array], rows: int, dtype: DType, slots: int) -> None:
+        super().__init__(rows, 0, dtype, slots)
+        self._apply = apply
+
+    def product(self, source: int, target: int, scale: int | None) -> float:
+        self.write(target, self._apply(self.read(source)))
+        if scale is not None:
+            self.multiply(target, target, scale)
+        return float(self.dots(range(source, source + 1), target, target)[0, 0].real)
+
+
+class MatrixBackend(_Vectors):
+    def __init__(self, rows: LocalRows, dtype: DType, slots: int) -> None:
+        self._shared = 0 if rows.foreign is None else rows.foreign.shape[1]
+        super().__init__(rows.owned.shape[0], self._shared, dtype, slots)
+        self._owned, self._foreign = packed.sliced(rows, dtype), packed.listed_foreign(rows, dtype)
+        self._wanted = rows.wanted
+
+    def product(self, source: int, target: int, scale: int | None) -> float:
+        diagonal = None if scale is None else self._at(scale)
+        return self._owned.multiply(
+            self._settings, self._at(source), self._at(target), diagonal, self._results
+        )
+
+    def incoming(self, source: int) -> Array:
+        return self._vectors[source, self._padded : self._padded + self._shared]
+
+    def outgoing(self, source: int) -> Array:
+        return self.read(source)[self._wanted]
+
+    def add_foreign(self, source: int, target: int, scale: int | None) -> float:
+        if self._foreign is None:
+            return 0.0
+        x, y, diagonal = self._at(source), self._at(target), None if scale is None else self._at(scale)
+        return self._foreign.add(self._settings, self.incoming(source), x, y, diagonal, self._results)

@@ -1,0 +1,127 @@
+"""The fused passes over vectors, which are padded with zeros to a multiple of `PADDING`: no tails."""
+
+from collections.abc import Iterator
+
+from lanewise.isa import Isa
+from lanewise.jit import Int, Pointer, Record, Value, f64, i64, loop, minimum, when
+from lanewise.runtime import Task, kernel
+from lanewise.sparse.native.numbers import Field, Number, Numbers, RealDot, Sum
+from lanewise.sparse.native.sums import own_sums
+
+PADDING = 64
+AHEAD_BYTES = 1024
+
+
+class Workspace(Record):
+    vectors: Pointer
+    stride: Value
+    rows: Value
+    task_rows: Value
+    tasks: Value
+    results: Pointer
+
+
+class _Pass:
+    """A task's part of the workspace, which is every kernel's first argument."""
+
+    def __init__(self, task: Task, field: Field) -> None:
+        self._task, self._field = task, field
+        self._space = Workspace(task.pointer(i64))
+        self._first = task.index * self._space.task_rows
+        self.rows = minimum(self._space.task_rows, self._space.rows - self._first)
+
+    def slot(self, number: Int) -> Numbers:
+        return Numbers(self._space.vectors, self._field) + (number * self._space.stride + self._first)
+
+    def next_slot(self) -> Numbers:
+        return self.slot(self._task.integer())
+
+    def next_real(self) -> Number:
+        return Number(self._task.real().to(self._field.real))
+
+    def sums(self, count: Int) -> Pointer:
+        return own_sums(self._task, 1, self._space.tasks, count, self._space.results.cast(f64))
+
+    def sweep(self, lanes: int, *streams: Numbers) -> Iterator[Value]:
+        for row in loop(0, self.rows, lanes):
+            for stream in streams:
+                stream.prefetch(row, lanes, AHEAD_BYTES)
+            yield row
+
+
+def _lanes(isa: Isa, field: Field, registers: int) -> int:
+    """Several registers at a time, so that a sum is several independent chains."""
+    return isa.lanes(field.real) * registers // field.parts
+
+
+@kernel
+def multiply(task: Task, isa: Isa, field: Field) -> None:
+    work, lanes = _Pass(task, field), _lanes(isa, field, 2)
+    source, target, scale = (work.next_slot() for _ in range(3))
+    for row in work.sweep(lanes):
+        target.store(row, scale.load(row, lanes) * source.load(row, lanes))
+
+
+@kernel
+def update_residual(task: Task, isa: Isa, field: Field, scaled: bool) -> None:
+    work, lanes = _Pass(task, field), _lanes(isa, field, 2)
+    r, q, scale = (work.next_slot() for _ in range(3))
+    alpha, partial = work.next_real(), work.sums(2)
+    square, rho = RealDot(field, lanes), RealDot(field, lanes)
+    for row in work.sweep(lanes, r, q, *[scale] * scaled):
+        residual = r.load(row, lanes).plus_product(-alpha, q.load(row, lanes))
+        r.store(row, residual)
+        square.add(residual, residual)
+        if scaled:
+            rho.add(residual, scale.load(row, lanes) * residual)
+    partial[0], partial[1] = square.result(), (rho if scaled else square).result()
+
+
+@kernel
+def update_direction(task: Task, isa: Isa, field: Field, scaled: bool) -> None:
+    work, lanes = _Pass(task, field), _lanes(isa, field, 2)
+    x, p, z, scale = (work.next_slot() for _ in range(4))
+    alpha, beta = work.next_real(), work.next_real()
+    for row in work.sweep(lanes, x, p, z, *[scale] * scaled):
+        direction, fresh = p.load(row, lanes), z.load(row, lanes)
+        x.store(row, x.load(row, lanes).plus_product(alpha, direction))
+        p.store(row, (scale.load(row, lanes) * fresh if scaled else fresh).plus_product(beta, direction))
+
+
+@kernel
+def dots(task: Task, isa: Isa, field: Field) -> None:
+    """The sums come out in pairs, one pair for each slot of the block."""
+    work, lanes, abreast = _Pass(task, field), isa.lanes(field.real), 4 // field.parts
+    start, count, targets = task.integer(), task.integer(), (work.next_slot(), work.next_slot())
+    partial = Numbers(work.sums(2 * count * field.parts), Field(f64, field.parts))
+    for first in loop(0, count, abreast):
+        # The last group repeats its last vector, at no cost in traffic; the spare sums fall in the slack.
+        group = [work.slot(start + minimum(first + k, count - 1)) for k in range(abreast)]
+        totals = [[Sum(field, lanes) for _ in targets] for _ in group]
+        for row in work.sweep(lanes, *group):
+            others = [target.load(row, lanes) for target in targets]
+            for vector, pair in zip(group, totals):
+                conjugate = vector.load(row, lanes).conjugate()
+                for total, other in zip(pair, others):
+                    total.add_product(conjugate, other)
+        for k, total in enumerate(total for pair in totals for total in pair):
+            partial[2 * first + k] = total.map(lambda part: part.to(f64)).lane_sum()
+
+
+@kernel
+def combine(task: Task, isa: Isa, field: Field) -> None:
+    work, lanes = _Pass(task, field), _lanes(isa, field, 4)
+    target, keep, start, count = work.next_slot(), work.next_real(), task.integer(), task.integer()
+    weights = Numbers(task.pointer(f64), Field(f64, field.parts))
+    partial, square = work.sums(1), RealDot(field, lanes)
+    for row in work.sweep(lanes, target):
+        total = Sum(field, lanes)
+        for k in loop(count):
+            vector = work.slot(start + k)
+            vector.prefetch(row, lanes, AHEAD_BYTES)
+            total.add_product(weights[k].map(lambda part: part.to(field.real)), vector.load(row, lanes))
+        with when(keep.is_nonzero()):
+            total.add_product(keep, target.load(row, lanes))
+        target.store(row, total)
+        square.add(total, total)
+    partial[0] = square.result()

@@ -1,0 +1,32 @@
+"""The processes that solve a system together. Alone, there is nothing to agree on."""
+
+from collections.abc import Callable
+from contextlib import AbstractContextManager, nullcontext
+from typing import TypeVar
+
+from lanewise.sparse.backend import Backend, RankBackend
+
+T = TypeVar("T")
+
+
+class Team:
+    rank = 0
+
+    def together(self) -> AbstractContextManager[None]:
+        """A block without communication. If it raises on one process, it raises on all."""
+        return nullcontext()
+
+    def collect(self, value: T) -> list[T]:
+        """Every process's value."""
+        return [value]
+
+    def attempt(self, action: Callable[[], T], otherwise: T) -> T:
+        """Run a user's code in mid-solve. An error reaches all processes by the next sum or `together`."""
+        return action()
+
+    def share_cores(self) -> AbstractContextManager[object]:
+        return nullcontext()
+
+    def join(self, backend: RankBackend) -> Backend:
+        """A backend whose products and sums span the team."""
+        return backend
