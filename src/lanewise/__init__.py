@@ -1,8 +1,10 @@
 """The compute kernels that NumPy lacks."""
 
+from lanewise.operands.quantized import Quantized
 from lanewise.runtime import Context, info
 
 __all__ = [
     "Context",
+    "Quantized",
     "info",
 ]

@@ -3,7 +3,7 @@
 import platform
 from functools import cache
 
-from numpy._core._multiarray_umath import __cpu_features__
+from numpy._core._multiarray_umath import __cpu_features__  # type: ignore[import-not-found]
 
 from lanewise.isa.avx import Avx
 from lanewise.isa.avx2 import Avx2

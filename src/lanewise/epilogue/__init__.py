@@ -1,0 +1,1 @@
+"""What follows a sum of products: bias, scales, residual, activation and conversion."""

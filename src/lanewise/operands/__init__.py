@@ -1,0 +1,1 @@
+"""What operators take: arrays of any dtype and layout, and quantised ones."""

@@ -1,0 +1,225 @@
+"""`Quantized`: integer codes, with the scales and zero points that give their real values."""
+
+import operator
+from collections.abc import Callable, Hashable
+from typing import Any, NoReturn
+
+import numpy as np
+from numpy.lib.array_utils import normalize_axis_index, normalize_axis_tuple
+from numpy.typing import ArrayLike
+
+from lanewise.operands.dtypes import CODES, FLOAT32, INT32, Array, DType, as_dtype, is_real
+from lanewise.operands.intake import as_array, broadcast_strides
+
+_SMALLEST_SCALE, _LARGEST_SCALE = 2.0**-149, float(np.finfo(np.float32).max)
+
+
+def as_scale(given: object) -> Array:
+    """A checked float32 copy."""
+    if isinstance(given, float | np.float32) and _SMALLEST_SCALE <= float(given) <= _LARGEST_SCALE:
+        return np.array(given, FLOAT32)
+    array = as_array("scale", given)
+    if not is_real(array.dtype) or array.dtype.kind == "b":
+        raise TypeError(f"scale must hold real numbers, not {array.dtype}")
+    with np.errstate(all="ignore"):
+        scale = np.array(array, FLOAT32, order="C")
+    if not (usable := (scale > 0) & (scale < np.inf)).all():
+        raise ValueError(f"scale must be positive and finite in float32, not {array[~usable].flat[0]}")
+    return scale
+
+
+def as_integers(name: str, given: object, low: int, high: int) -> Array:
+    """A checked int32 copy."""
+    if type(given) is int:
+        if not low <= given <= high:
+            raise ValueError(f"{name} must be between {low} and {high}, not {given}")
+        return np.array(given, INT32)
+    array = as_array(name, given)
+    if array.dtype.kind not in "iu":
+        raise TypeError(f"{name} must hold integers, not {array.dtype}")
+    if not (usable := (array >= low) & (array <= high)).all():
+        raise ValueError(f"{name} must be between {low} and {high}, not {array[~usable].flat[0]}")
+    return np.array(array, INT32, order="C")
+
+
+CODE_LIMITS = {dtype: (int(np.iinfo(dtype).min), int(np.iinfo(dtype).max)) for dtype in CODES}
+
+
+def as_zero_point(given: object, dtype: DType) -> Array:
+    return as_integers("zero_point", given, *CODE_LIMITS[dtype])
+
+
+def as_axis(axis: Any, rank: int) -> int:
+    if isinstance(axis, bool) or not hasattr(axis, "__index__"):
+        raise TypeError(f"axis must be an integer or None, not {axis!r}")
+    if not -rank <= operator.index(axis) < rank:
+        raise np.exceptions.AxisError(operator.index(axis), rank)
+    return normalize_axis_index(axis, rank)
+
+
+def align(name: str, parameter: Array, shape: tuple[int, ...], axis: int | None) -> Array:
+    """A scale or zero point as a scalar, or with the rank of the values."""
+    if parameter.ndim == 1 and axis is not None:
+        if len(parameter) not in (1, shape[axis]):
+            raise ValueError(
+                f"{name} has {len(parameter)} entries, but axis {axis} of {shape} has {shape[axis]}"
+            )
+        return parameter.reshape([-1 if n == axis else 1 for n in range(len(shape))])
+    if parameter.ndim not in (0, len(shape)):
+        raise ValueError(
+            f"{name} has shape {parameter.shape} for values of shape {shape}; "
+            "pass a scalar, a 1-D array with axis=, or an array of the same rank"
+        )
+    if parameter.ndim:
+        broadcast_strides(name, parameter, shape)
+    return parameter
+
+
+def compact(parameter: Array) -> Array:
+    """Shrink each axis along which a parameter does not vary, down to a scalar."""
+    for axis, size in enumerate(parameter.shape):
+        first = parameter[(slice(None),) * axis + (slice(1),)]
+        if size > 1 and (parameter.strides[axis] == 0 or (parameter == first).all()):
+            parameter = first
+    return parameter.reshape(()) if parameter.size == 1 else np.array(parameter, order="C")
+
+
+class Quantized:
+    """Integer codes whose real values are `(values - zero_point) * scale`.
+
+    `scale` and `zero_point` are scalars, or 1-D along `axis`, or have the rank of `values`.
+    """
+
+    __module__ = "lanewise"  # pickles name the public path, which never changes
+    __slots__ = ("_axis", "_given", "_scale", "_symmetric", "_values", "_zero_point")
+    __array_ufunc__ = None
+
+    def __init__(
+        self, values: ArrayLike, scale: ArrayLike, zero_point: ArrayLike = 0, axis: int | None = None
+    ):
+        self._values = codes = as_array("values", values)
+        as_dtype("the dtype of values", codes.dtype, CODES)
+        self._axis = None if axis is None else as_axis(axis, codes.ndim)
+        self._given = self._scale, self._zero_point = as_scale(scale), as_zero_point(zero_point, codes.dtype)
+        if self._scale.ndim:
+            self._scale = compact(align("scale", self._scale, codes.shape, self._axis))
+        if self._zero_point.ndim:
+            self._zero_point = compact(align("zero_point", self._zero_point, codes.shape, self._axis))
+        self._symmetric = self._zero_point.ndim == 0 and not self._zero_point
+
+    @property
+    def values(self) -> Array:
+        return self._values
+
+    @property
+    def scale(self) -> Any:
+        return self._published(self._given[0])
+
+    @property
+    def zero_point(self) -> Any:
+        return self._published(self._given[1])
+
+    @property
+    def axis(self) -> int | None:
+        return self._axis
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        return self._values.shape
+
+    @property
+    def ndim(self) -> int:
+        return self._values.ndim
+
+    @property
+    def dtype(self) -> DType:
+        return self._values.dtype
+
+    @property
+    def T(self) -> "Quantized":
+        return self.transpose()
+
+    def dequantize(self) -> Array:
+        """The real values, in float32."""
+        real = self._values.astype(FLOAT32)
+        real -= self._zero_point.astype(FLOAT32)
+        real *= self._scale
+        return real
+
+    def transpose(self, *axes: Any) -> "Quantized":
+        values = self._values.transpose(*axes)
+        listed = axes[0] if len(axes) == 1 else axes or None
+        order = range(self.ndim)[::-1] if listed is None else normalize_axis_tuple(listed, self.ndim)
+        scale, zero_point = (
+            p.transpose(order).copy() if p.ndim else p for p in (self._scale, self._zero_point)
+        )
+        axis = None if self._axis is None else order.index(self._axis)
+        return assemble(values, scale, zero_point, self._symmetric, axis)
+
+    def reshape(self, *shape: Any) -> "Quantized":
+        return self._rearranged(lambda array: array.reshape(*shape))
+
+    def __getitem__(self, index: Any) -> "Quantized":
+        return self._rearranged(lambda array: np.asarray(array[index]))
+
+    def __len__(self) -> int:
+        return len(self._values)
+
+    def __array__(self, *_: object, **__: object) -> NoReturn:
+        raise TypeError("a Quantized is not a plain array; use .dequantize() or .values")
+
+    def __reduce__(self) -> tuple[type, tuple[object, ...]]:
+        return Quantized, (self._values, self.scale, self.zero_point, self._axis)
+
+    def __repr__(self) -> str:
+        axis = "" if self._axis is None else f", axis={self._axis}"
+        return f"Quantized({self._values!r}, scale={self.scale!s}, zero_point={self.zero_point!s}{axis})"
+
+    def _published(self, parameter: Array) -> Any:
+        if parameter.ndim == 0:
+            return parameter[()] if parameter.dtype == FLOAT32 else int(parameter)
+        along_axis = self._axis is not None and parameter.size == parameter.shape[self._axis % parameter.ndim]
+        view = parameter.reshape(-1) if along_axis else parameter.view()
+        view.flags.writeable = False
+        return view
+
+    def _rearranged(self, change: Callable[[Array], Array]) -> "Quantized":
+        values = change(self._values)
+        parameters = [
+            compact(change(np.broadcast_to(p, self.shape))) if p.ndim else p
+            for p in (self._scale, self._zero_point)
+        ]
+        varying = {axis for p in parameters for axis, size in enumerate(p.shape) if size != 1}
+        axis = varying.pop() if self._axis is not None and len(varying) == 1 else None
+        return assemble(values, parameters[0], parameters[1], self._symmetric, axis)
+
+
+def assemble(
+    values: Array, scale: Array, zero_point: Array, symmetric: bool, axis: int | None = None
+) -> Quantized:
+    """Without checks. The parameters are C-contiguous float32 and int32, scalar or of full rank."""
+    made = Quantized.__new__(Quantized)
+    made._values, made._symmetric, made._axis = values, symmetric, axis
+    made._given = made._scale, made._zero_point = scale, zero_point
+    return made
+
+
+def parts(operand: Array | Quantized | None) -> tuple[Array | None, Array | None, Array | None]:
+    """The values, scale and zero point as kernels read them; None for what is absent or known to be zero."""
+    if isinstance(operand, Quantized):
+        return operand._values, operand._scale, None if operand._symmetric else operand._zero_point
+    return operand, None, None
+
+
+def as_operand(name: str, given: object) -> Array | Quantized:
+    return given if isinstance(given, Quantized) else as_array(name, given)
+
+
+def signature(operand: Array | Quantized | None) -> Hashable:
+    """All that a plan may depend on: everything but the addresses and the numbers."""
+    if isinstance(operand, np.ndarray):
+        return operand.dtype, operand.shape, operand.strides
+    if operand is None:
+        return None
+    codes, zero_point = operand._values, None if operand._symmetric else operand._zero_point.shape
+    return codes.dtype, codes.shape, codes.strides, operand._scale.shape, zero_point
