@@ -10,7 +10,8 @@ INTRODUCTION = """\
 # Performance
 
 A ratio is the fastest peer's time over Lanewise's, from one run on the same threads: above 1, Lanewise is
-faster. "Limit" is the share of this machine's arithmetic or memory limit, as `lanewise bench` measures it.
+faster. "Limit" is the share of this machine's arithmetic or memory limit, as `lanewise bench` measures it;
+data that a cache holds can pass 100%.
 [The harness](../benchmarks/README.md) writes this page; `make benchmark` installs the peers and runs it.
 """
 

@@ -4,10 +4,14 @@ import sys
 
 import typer
 
+from lanewise.cli.bench.command import bench
+from lanewise.cli.info import info
 from lanewise.cli.partition import partition
 from lanewise.cli.solve import solve
 
 app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False)
+app.command()(info)
+app.command()(bench)
 app.command()(solve)
 app.command()(partition)
 

@@ -1,0 +1,1 @@
+"""`lanewise bench`: a short, checked look at speed beside NumPy and this machine's limits."""
