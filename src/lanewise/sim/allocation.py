@@ -1,0 +1,89 @@
+"""`cuda.shared`, `cuda.local` and `cuda.const`."""
+
+import math
+import operator
+import sys
+from types import SimpleNamespace
+from typing import Any
+
+import numpy as np
+
+from lanewise.sim.arrays import KernelArray, c_strides
+from lanewise.sim.geometry import MAX_SHARED_BYTES, MAX_STATIC_SHARED_BYTES
+from lanewise.sim.memory import CONSTANT, LOCAL, SHARED, Label, Memory, alignment_shift
+from lanewise.sim.sites import Site
+from lanewise.sim.state import Run, current
+from lanewise.sim.types import scalar_type
+
+_MAX_LOCAL_BYTES = 512 << 10
+
+
+def _lengths(shape: Any) -> tuple[int, ...]:
+    lengths = tuple(map(operator.index, shape if isinstance(shape, tuple) else (shape,)))
+    if min(lengths, default=0) < 0:
+        raise ValueError(f"shape is {shape}; lengths cannot be negative")
+    return tuple(map(int, lengths))
+
+
+def _label(run: Run, site: Site, space: str, shape: tuple[int, ...], dtype: Any) -> Label:
+    label: Label | None = run.labels.get(site.instruction)
+    if label is None:
+        item = scalar_type(dtype).dtype
+        label = Label(site.assigned_name or space, space, shape, c_strides(shape, item.itemsize), 0, item)
+        run.labels[site.instruction] = label
+    if label.shape != shape:
+        raise TypeError(
+            f"the shape of a {space} array must be a constant, but it is {label.shape} and {shape}"
+        )
+    return label
+
+
+def shared_array(shape: Any, dtype: Any, alignment: int | None = None) -> KernelArray:
+    """One array for each call in the source and each block. Those of shape 0 overlay the dynamic bytes."""
+    block = current.thread.block
+    site = block.run.sites.at(sys._getframe(1))
+    made = block.shared.get(site.instruction)
+    if made is not None and made[0] == shape:
+        return made[1]  # type: ignore[no-any-return]
+    lengths, itemsize = _lengths(shape), scalar_type(dtype).dtype.itemsize
+    dynamic_bytes, shift = block.run.geometry.shared_bytes, alignment_shift(itemsize)
+    if lengths == (0,):
+        label = _label(block.run, site, SHARED, (dynamic_bytes // itemsize,), dtype)
+        if "dynamic" not in block.shared:
+            block.shared["dynamic"] = Memory.fresh(SHARED, dynamic_bytes, shift)
+        memory = block.shared["dynamic"]
+        memory.refine(shift)
+    else:
+        label = _label(block.run, site, SHARED, lengths, dtype)
+        size_bytes = math.prod(lengths) * itemsize
+        block.static_shared_bytes += size_bytes
+        limit = min(MAX_STATIC_SHARED_BYTES, MAX_SHARED_BYTES - dynamic_bytes)
+        if block.static_shared_bytes > limit:
+            raise ValueError(f"shared arrays take {block.static_shared_bytes:,} bytes; CUDA allows {limit:,}")
+        memory = Memory.fresh(SHARED, size_bytes, shift)
+    array = KernelArray(memory, label)
+    block.shared[site.instruction] = shape, array
+    return array
+
+
+def local_array(shape: Any, dtype: Any, alignment: int | None = None) -> KernelArray:
+    run = current.thread.run
+    label = _label(run, run.sites.at(sys._getframe(1)), LOCAL, _lengths(shape), dtype)
+    size_bytes = math.prod(label.shape) * label.dtype.itemsize
+    if size_bytes > _MAX_LOCAL_BYTES:
+        raise ValueError(f"a local array takes {size_bytes:,} bytes; CUDA allows {_MAX_LOCAL_BYTES:,}")
+    return KernelArray(Memory.fresh(LOCAL, size_bytes, 0), label)
+
+
+def constant_array(values: Any, name: str = "constant") -> KernelArray:
+    if isinstance(values, KernelArray):
+        return values
+    array = np.asarray(values, order="C")
+    scalar_type(array.dtype)
+    label = Label(name, CONSTANT, array.shape, c_strides(array.shape, array.itemsize), 0, array.dtype)
+    return KernelArray(Memory(CONSTANT, array.reshape(-1).view(np.uint8), 0), label, writable=False)
+
+
+shared = SimpleNamespace(array=shared_array)
+local = SimpleNamespace(array=local_array)
+const = SimpleNamespace(array_like=constant_array)

@@ -1,0 +1,145 @@
+"""Checks each access against the earlier ones to its cell, and words the race if nothing orders them."""
+
+from typing import Any
+
+from lanewise.sim.findings import Finding, Mark, Severity, source_lines
+from lanewise.sim.memory import Label, Memory
+from lanewise.sim.ordering import ID_MASK, precedes
+from lanewise.sim.sites import SITE_BITS, Site
+from lanewise.sim.state import ATOMIC, READ, WRITE, Run, Thread
+
+SITE_MASK = (1 << SITE_BITS) - 1
+_VERBS = {READ: "reads", WRITE: "writes", ATOMIC: "atomically updates"}
+
+
+def remember(stamps: Any, slot: int, thread: Thread, stamp: int) -> None:
+    """Keeps the latest access, and of the unordered ones before it the one from the farthest thread.
+
+    An access that is ordered after both is then ordered after the rest, as barriers cover whole blocks.
+    """
+    latest = stamps[slot]
+    stamps[slot] = stamp
+    if latest and not precedes(latest, thread):
+        kept = stamps[slot + 1]
+        if (
+            not kept
+            or (latest ^ stamp) >> SITE_BITS & ID_MASK >= (kept ^ stamp) >> SITE_BITS & ID_MASK
+            or precedes(kept, thread)
+        ):
+            stamps[slot + 1] = latest
+
+
+def check(
+    thread: Thread,
+    site: Site,
+    action: str,
+    memory: Memory,
+    label: Label,
+    offset: int,
+    unchanged: bool = False,
+) -> None:
+    """`unchanged` says that a write stores the value that the cell already holds."""
+    stamp = thread.stamp | site.number
+    first = offset >> memory.shift
+    writes, reads, atomics = memory.writes, memory.reads, memory.atomics
+    rivals: list[tuple[int, str]] = []
+    for cell in range(first, first + (label.dtype.itemsize >> memory.shift)):
+        slot = 2 * cell
+        if writes[cell]:
+            rivals.append((writes[cell], WRITE))
+        if action is not READ and reads[slot]:
+            rivals += (reads[slot], READ), (reads[slot + 1], READ)
+        if action is not ATOMIC and atomics is not None and atomics[slot]:
+            rivals += (atomics[slot], ATOMIC), (atomics[slot + 1], ATOMIC)
+        if action is WRITE:
+            writes[cell] = stamp
+        else:
+            remember(reads if action is READ else atomics, slot, thread, stamp)
+    for rival, rival_action in rivals if len(rivals) < 4 else dict.fromkeys(rivals):
+        if rival and not precedes(rival, thread):
+            thread.run.unwritten_reads.pop((memory, offset), None)  # the race is the cause
+            harmless = unchanged and rival_action is WRITE
+            _report(thread, site, action, rival, rival_action, label, offset, harmless)
+
+
+def _report(
+    thread: Thread,
+    site: Site,
+    action: str,
+    rival: int,
+    rival_action: str,
+    label: Label,
+    offset: int,
+    same: bool,
+) -> None:
+    run = thread.run
+    other_site = run.sites.by_number[rival & SITE_MASK]
+    block, index = divmod(rival >> SITE_BITS & ID_MASK, 1 << run.thread_bits)
+    across = block != thread.block.number
+
+    def describe() -> Finding:
+        cell, other = label.cell_name(offset), run.geometry.thread_name(block, index)
+        severity: Severity = "warning" if same else "error"
+        message = (
+            f"{thread.name} {_VERBS[action]} {cell} in {label.space} memory (line {site.line}) and {other} "
+            f"{_VERBS[rival_action]} it (line {other_site.line}), "
+            + ("and nothing orders the two blocks" if across else "with no barrier in between")
+            + ("; both store the same value" if same else "")
+        )
+        in_warp = not across and index // run.geometry.warp_size == thread.index // run.geometry.warp_size
+        repair = _repair(thread, site, action, other_site, rival_action, label, across, in_warp)
+        return Finding("race", severity, message, repair, source_lines(site.place, other_site.place), cell)
+
+    key = "race", label, frozenset((site.place, other_site.place)), across
+    mark = thread.mark(label, offset)
+    marks = mark, Mark(block, mark.phase, index, label, offset)
+    if same:
+        run.findings.add((*key, "same value"), describe, *marks)
+        run.same_value_races.add(key)
+        return
+    finding = run.findings.add(key, describe, *marks)
+    if {action, rival_action} == {READ, ATOMIC}:
+        run.peek_races[key] = finding, (site if action is READ else other_site).place
+
+
+def _repair(
+    thread: Thread,
+    site: Site,
+    action: str,
+    other: Site,
+    other_action: str,
+    label: Label,
+    across: bool,
+    in_warp: bool,
+) -> str:
+    if site.place == other.place and action is other_action:
+        return "give each thread a cell of its own, let only one thread write, or use cuda.atomic."
+    if site.place == other.place:
+        neighbours = "write to a second array" if across else "read, call cuda.syncthreads(), then write"
+        return (
+            f"if threads accumulate in one cell, use cuda.atomic.add({label.name}, index, value) or its kin; "
+            f"if they read each other's cells, {neighbours}."
+        )
+    if across:
+        return (
+            "cuda.syncthreads() does not reach across blocks: write to a separate array, use cuda.atomic, or "
+            "split the work into two launches."
+        )
+    first, second = sorted((site.line, other.line))
+    repair = f"put cuda.syncthreads() between lines {first} and {second}"
+    if any(first <= barrier.line <= second for barrier in thread.block.barriers[-8:]):
+        repair = f"put cuda.syncthreads() after line {second}, before the loop comes round to line {first}"
+    return repair + (
+        " (lanes of a warp do not run in step; for them cuda.syncwarp() will do)." if in_warp else "."
+    )
+
+
+def settle(run: Run) -> None:
+    """Judges the races whose weight is known only once the launch is over."""
+    for key in run.same_value_races:
+        if key in run.findings:
+            run.findings.drop((*key, "same value"))
+    for finding, place in run.peek_races.values():
+        if place in run.peeks:
+            finding.severity = "warning"
+            finding.repair = "none, if the value read is only a first guess that the atomic then checks."

@@ -1,0 +1,162 @@
+"""Runs the threads of a launch one at a time, each in a greenlet, in a fixed order.
+
+Blocks run one after another. A further one starts early only if all the others wait for the grid or spin.
+"""
+
+import traceback
+from collections.abc import Callable
+from typing import Any
+
+from greenlet import getcurrent, greenlet
+
+from lanewise.sim import barriers, warps
+from lanewise.sim.findings import Finding, source_lines
+from lanewise.sim.geometry import MAX_COOPERATIVE_THREADS
+from lanewise.sim.loops import POLLING, StepLimitReached
+from lanewise.sim.sites import is_own, source_text
+from lanewise.sim.state import Block, NoThread, Run, Thread, current
+
+_MAX_SPINNING_THREADS = 4096
+
+
+class KernelError(RuntimeError):
+    """An exception inside a kernel, which is this one's `__cause__`."""
+
+    def __init__(self, message: str, finding: Finding) -> None:
+        super().__init__(message)
+        self.finding = finding
+
+    def __reduce__(self) -> Any:
+        return type(self), (str(self), self.finding)
+
+
+class Scheduler:
+    def __init__(self, run: Run, args: list[Any], on_block_end: Callable[[Block], None]) -> None:
+        self._run, self._args, self._on_block_end = run, args, on_block_end
+        self._resident: list[Block] = []
+        self._started = 0
+        self._idle: list[Any] = []  # a greenlet costs more to make than most threads do to run
+        run.scheduler = getcurrent()
+
+    def run_all(self) -> None:
+        try:
+            while self._resident or self._started < self._run.geometry.grid.size:
+                if not self._resident:
+                    self._admit()
+                ended = [self._advance(block) for block in list(self._resident)]
+                if not any(ended):
+                    self._unblock()
+        except StepLimitReached as stop:
+            _report_step_limit(current.thread, stop.args[0])
+        except Exception as error:
+            if current.thread.worker is not None and current.thread.worker.dead:
+                raise _kernel_error(current.thread, error) from error
+            raise
+        finally:
+            self._close()
+
+    def _close(self) -> None:
+        workers = self._idle + [t.worker for block in self._resident for t in block.threads if t.worker]
+        for worker in workers:
+            worker.throw()
+        for block in list(self._resident):
+            self._retire(block)
+        current.thread = NoThread()  # type: ignore[assignment]
+
+    def _admit(self) -> None:
+        self._resident.append(Block(self._run, self._started))
+        self._started += 1
+
+    def _retire(self, block: Block) -> None:
+        self._resident.remove(block)
+        self._run.steps_left = self._run.step_limit
+        self._on_block_end(block)
+        block.threads = block.ready = []  # they point back at the block
+
+    def _work(self) -> None:
+        kernel, args, scheduler = self._run.kernel, self._args, self._run.scheduler
+        while True:
+            thread = current.thread
+            if kernel(*args) is not None:
+                raise TypeError("a kernel cannot return a value; write it to an array")
+            thread.done = True
+            self._idle.append(thread.worker)
+            thread.worker = None
+            scheduler.switch()
+
+    def _advance(self, block: Block) -> bool:
+        """Runs a block until it ends (True), or needs another block or another turn (False)."""
+        idle = self._idle
+        while True:
+            ready, block.ready = block.ready, []
+            for thread in ready:
+                current.thread = thread
+                if thread.worker is None:
+                    thread.worker = idle.pop() if idle else greenlet(self._work)
+                thread.worker.switch()
+            waiting = [thread for thread in block.threads if not thread.done]
+            if not waiting:
+                self._retire(block)
+                return True
+            scopes = {thread.wait[0] for thread in waiting}
+            lanes = [t for t in waiting if t.wait[0] is warps.WARP] if warps.WARP in scopes else []
+            if POLLING[0] in scopes:
+                warps.release(block, lanes, force=False)
+                block.ready += [thread for thread in waiting if thread.wait is POLLING]
+                return False
+            if lanes:
+                if not warps.release(block, lanes, force=False):
+                    warps.release(block, lanes, force=True)
+            elif scopes == {barriers.GRID}:
+                return False
+            else:
+                barriers.release(block, waiting)
+
+    def _unblock(self) -> None:
+        geometry = self._run.geometry
+        unstarted = self._started < geometry.grid.size
+        if any(block.ready for block in self._resident):
+            if unstarted and len(self._resident) * geometry.block.size < _MAX_SPINNING_THREADS:
+                self._admit()
+        elif unstarted:
+            if geometry.grid.size * geometry.block.size > MAX_COOPERATIVE_THREADS:
+                raise ValueError(
+                    f"a grid sync needs all {geometry.grid.size * geometry.block.size:,} threads alive "
+                    f"at once; the simulator holds {MAX_COOPERATIVE_THREADS:,}"
+                )
+            while self._started < geometry.grid.size:
+                self._admit()
+        else:
+            self._release_grid()
+
+    def _release_grid(self) -> None:
+        waiting = [[thread for thread in block.threads if not thread.done] for block in self._resident]
+        if len(waiting) < self._started:
+            barriers.report_missing_blocks(waiting[0][0], self._started - len(waiting))
+        for block, threads in zip(self._resident, waiting):
+            barriers.release(block, threads)
+        for memory in self._run.memories:
+            memory.forget_accesses()
+
+
+def _report_step_limit(thread: Thread, site: Any) -> None:
+    message = (
+        f"{thread.name} is still in this loop after {thread.run.step_limit:,} loop iterations in which "
+        "no block ended; the launch was stopped"
+    )
+    repair = "make sure that the loop's condition changes; if the work really is this long, raise step_limit."
+    finding = Finding("step-limit", "error", message, repair, source_lines(site.place))
+    thread.run.findings.add("step-limit", lambda: finding, thread.mark())
+
+
+def _kernel_error(thread: Thread, error: Exception) -> KernelError:
+    code = thread.run.kernel.__code__
+    file, line = code.co_filename, code.co_firstlineno
+    for frame, number in traceback.walk_tb(error.__traceback__):
+        if "<kernel>" in frame.f_globals and not is_own(frame.f_code):
+            file, line = frame.f_code.co_filename, number
+    message = f"{thread.name} raised {type(error).__name__}: {error}"
+    repair = "correct this line; the launch was stopped here."
+    finding = Finding("exception", "error", message, repair, source_lines((file, line)))
+    thread.run.findings.add("exception", lambda: finding, thread.mark())
+    return KernelError(f"{file}:{line}: {message}\n    {source_text(file, line)}".rstrip(), finding)
