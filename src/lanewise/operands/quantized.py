@@ -211,6 +211,17 @@ def parts(operand: Array | Quantized | None) -> tuple[Array | None, Array | None
     return operand, None, None
 
 
+def values_of(operand: Array | Quantized) -> Array:
+    return operand._values if isinstance(operand, Quantized) else operand
+
+
+def with_values(operand: Array | Quantized, values: Array) -> Array | Quantized:
+    """The operand with other values of the same shape."""
+    if isinstance(operand, Quantized):
+        return assemble(values, operand._scale, operand._zero_point, operand._symmetric, operand._axis)
+    return values
+
+
 def as_operand(name: str, given: object) -> Array | Quantized:
     return given if isinstance(given, Quantized) else as_array(name, given)
 

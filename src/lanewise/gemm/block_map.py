@@ -1,0 +1,128 @@
+"""Cutting a product into tasks that fit the caches and keep every thread busy.
+
+A task is a block of the result. Its part of the right operand, a depth block at a time, stays in L2 while
+strips of the left operand pass over it. Only the cuts along the depth change the order of a sum, and they
+never depend on the thread count.
+"""
+
+from typing import NamedTuple
+
+from lanewise.runtime import cache_sizes
+
+_TASKS_PER_THREAD = 12
+_SHORTEST_TASK_CYCLES = 6_000
+_LONGEST_TASK_CYCLES = 40_000_000
+_STREAMED_DEPTH = 16
+_SHORTEST_SPLIT_DEPTH = 4096
+_MOST_SPLITS = 256
+
+
+class Problem(NamedTuple):
+    batches: int
+    rows: int
+    columns: int
+    depth: int
+    tile_rows: int
+    panel_columns: int
+    products_per_cycle: int
+    left_bytes: int
+    right_bytes: int
+    """Per element, as the tile reads them."""
+    packs_left: bool
+    packs_right: bool
+    streams_rows: bool
+    """The right operand is read in place, row by row, and is too large to be in cache."""
+    deepest: int
+    """The most depth that the accumulators hold without overflow."""
+    may_split_depth: bool
+
+    @property
+    def cycles(self) -> float:
+        """A rough time on one thread: the multiplications, or else reading the operands."""
+        area, edges = (
+            self.rows * max(self.columns, 16),
+            self.rows * self.left_bytes + self.columns * self.right_bytes,
+        )
+        return self.batches * max(
+            area * (self.depth / self.products_per_cycle + 0.2), edges * self.depth / 16
+        )
+
+
+class BlockMap(NamedTuple):
+    strips: int
+    """The rows are cut evenly into this many, none taller than a tile."""
+    block_strips: int
+    block_columns: int
+    block_depth: int
+    split_depth: int
+    """Each part of this much depth is a task of its own, and a second phase adds the parts up."""
+    row_blocks: int
+    column_blocks: int
+    splits: int
+
+
+def _parts(total: int, part: int) -> int:
+    return -(-total // part)
+
+
+def _even_part(total: int, largest: int, multiple: int = 1) -> int:
+    """The size of the fewest equal parts of at most `largest`."""
+    return _parts(_parts(total, _parts(total, max(largest, multiple))), multiple) * multiple
+
+
+def _cut_depth(problem: Problem, room_bytes: int) -> tuple[int, int]:
+    """The depth of a block and of a split."""
+    depth = max(problem.depth, 1)
+    one_panel = room_bytes // (problem.panel_columns * max(problem.right_bytes, problem.left_bytes))
+    largest = _STREAMED_DEPTH if problem.streams_rows else one_panel if depth <= one_panel else one_panel // 2
+    if depth <= min(largest, problem.deepest):
+        return depth, depth
+    block = _even_part(depth, min(largest, problem.deepest) // 16 * 16, 16)
+    padded_area = problem.rows * _parts(problem.columns, 16) * 16
+    splits = min(
+        depth // _SHORTEST_SPLIT_DEPTH,
+        _MOST_SPLITS,
+        (problem.rows + problem.columns) * depth // (16 * padded_area),
+    )
+    if not problem.may_split_depth or splits < 2 or problem.batches * padded_area > 256 * 256:
+        return block, depth
+    return block, _parts(depth, splits * block) * block
+
+
+def map_blocks(problem: Problem, threads: int) -> BlockMap:
+    room_bytes = cache_sizes().l2_bytes // 2
+    block_depth, split_depth = _cut_depth(problem, room_bytes)
+    splits = _parts(max(problem.depth, 1), split_depth)
+    strips, panels = _parts(problem.rows, problem.tile_rows), _parts(problem.columns, problem.panel_columns)
+    panel_bytes = block_depth * problem.panel_columns * problem.right_bytes
+    tile_sums_bytes = problem.tile_rows * problem.panel_columns * 4
+    most_panels = max(1, room_bytes // max(panel_bytes, tile_sums_bytes))
+    if problem.streams_rows:
+        most_panels = max(1, cache_sizes().l1_bytes // 2 // (problem.rows * problem.panel_columns * 4))
+
+    matrices = problem.batches * splits
+    wanted = min(threads * _TASKS_PER_THREAD, problem.cycles // _SHORTEST_TASK_CYCLES) if threads > 1 else 1
+    wanted = _parts(int(max(wanted, threads, problem.cycles // _LONGEST_TASK_CYCLES)), matrices)
+    column_blocks = _parts(panels, most_panels)
+    if strips <= 8 and not problem.streams_rows:
+        # Each panel is used for a moment only: cut the columns finely, and pack the few rows once.
+        column_blocks = max(column_blocks, wanted)
+    elif problem.columns * problem.right_bytes > problem.rows * problem.left_bytes or problem.streams_rows:
+        # Each thread takes its own columns, so the larger operand is read once.
+        sharing = _parts(threads, matrices)
+        column_blocks = _parts(column_blocks, sharing) * sharing
+    block_panels = _parts(panels, min(column_blocks, panels))
+    column_blocks = _parts(panels, block_panels)
+
+    most_strips = _parts(strips, _parts(wanted, column_blocks))
+    if block_depth < split_depth:
+        # Sums wait in scratch between depth blocks. Tall blocks repay loading or packing each one.
+        most_strips = min(most_strips, max(1, room_bytes // (block_panels * tile_sums_bytes)))
+    if problem.packs_left:
+        strip_bytes = problem.tile_rows * block_depth * problem.left_bytes
+        most_strips = min(most_strips, max(8, room_bytes // 2 // strip_bytes))
+    block_strips = _even_part(strips, most_strips)
+    return BlockMap(
+        strips, block_strips, block_panels * problem.panel_columns, block_depth, split_depth,
+        _parts(strips, block_strips), column_blocks, splits,
+    )  # fmt: skip

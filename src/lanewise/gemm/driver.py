@@ -1,0 +1,216 @@
+"""One task of a product: pack what the block needs, run its tiles, finish each while it is in cache.
+
+The tile, packing and epilogue routines are called by address, so one driver serves every dtype.
+"""
+
+from lanewise.epilogue.recipe import Slot
+from lanewise.isa import Isa
+from lanewise.jit import (
+    Pointer,
+    Record,
+    Type,
+    Value,
+    Var,
+    call,
+    choose,
+    i64,
+    leave,
+    loop,
+    maximum,
+    minimum,
+    null,
+    when,
+    where,
+)
+from lanewise.operands.batches import batch_bases
+from lanewise.runtime import Task, kernel
+
+LEFT, RIGHT, COLUMN_TOTALS, POINTERS = range(len(Slot), len(Slot) + 4)
+"""The kernel's pointer arguments, after the epilogue's."""
+
+
+class Schedule(Record):
+    rows: Value
+    columns: Value
+    depth: Value
+    strips: Value
+    strip_rows: Value
+    taller_strips: Value
+    """The first so many strips have one row more."""
+    block_strips: Value
+    block_columns: Value
+    block_depth: Value
+    split_depth: Value
+    row_blocks: Value
+    column_blocks: Value
+    splits: Value
+    panel_columns: Value
+    lanes: Value
+    batch_table: Pointer
+    tile: Value
+    finish: Value
+    epilogue_constants: Pointer
+    pack_left: Value
+    pack_right: Value
+    """Each is null if the operand is read where it lies."""
+    left_source: Pointer
+    right_source: Pointer
+    left_bytes: Value
+    left_stride_bytes: Value
+    """From row to row, as the tile reads them."""
+    right_bytes: Value
+    right_column_bytes: Value
+    """From column to column; for panels, averaged over a panel."""
+    right_depth_bytes: Value
+    """From row to row of an operand that is read in place."""
+    right_is_in_panels: Value
+    right_stride_bytes: Value
+    zero_point_bytes: Value
+    sums_stride: Value
+    sums_spread: Value
+    """1 if each tile has its own place among the sums; 0 if all use the same one."""
+    packed_left_offset: Value
+    packed_right_offset: Value
+    row_totals_offset: Value
+    column_totals_offset: Value
+    """These four are in the thread's scratch, which starts with the sums."""
+
+    def first_row(self, strip: Value) -> Value:
+        return strip * self.strip_rows + minimum(strip, self.taller_strips)
+
+
+class _Block:
+    def __init__(self, task: Task, schedule: Schedule, arguments: Pointer, sums: Type) -> None:
+        self.task, self.schedule, self.status = task, schedule, Var(0)
+        s, index = schedule, Var(task.index)
+        row_block, column_block, split = (_take(index, n) for n in (s.row_blocks, s.column_blocks, s.splits))
+        self.bases = batch_bases(s.batch_table, index.get(), arguments, POINTERS)
+        self.first_strip = row_block * s.block_strips
+        self.end_strip = minimum(self.first_strip + s.block_strips, s.strips)
+        self.row = s.first_row(self.first_strip)
+        self.rows = s.first_row(self.end_strip) - self.row
+        self.column = column_block * s.block_columns
+        self.columns = minimum(s.block_columns, s.columns - self.column)
+        self.start, self.end = split * s.split_depth, minimum((split + 1) * s.split_depth, s.depth)
+        partial = task.shared.cast(sums) + (
+            ((index * s.splits + split) * s.rows + self.row) * s.sums_stride + self.column
+        )
+        self.sums = choose(s.splits > 1, partial, task.private.cast(sums))
+        self.row_totals = (task.private + s.row_totals_offset).cast(i64)
+        packed_totals = (task.private + s.column_totals_offset).cast(i64)
+        self.column_totals = choose(
+            s.pack_right != 0, packed_totals, self.base(COLUMN_TOTALS).cast(i64) + self.column
+        )
+        self.matrix = index * s.splits + split
+
+    def base(self, slot: int) -> Pointer:
+        return Pointer(self.bases[slot])
+
+    def _is_new(self, memo_word: int, place: Value) -> Value:
+        """Whether this thread's scratch holds something else. With several depth blocks it always does."""
+        s = self.schedule
+        identity = self.matrix * (s.rows + s.columns) + place + 1
+        is_new = (self.task.memo[memo_word] != identity) | (self.end - self.start > s.block_depth)
+        self.task.memo[memo_word] = identity
+        return is_new
+
+    def left(self, k: Value, depth: Value) -> Pointer:
+        s = self.schedule
+        packed = self.task.private + s.packed_left_offset
+        with when(s.pack_left != 0), when(self._is_new(0, self.row)):
+            source = (s.left_source, self.base(LEFT), self.base(Slot.LEFT_SCALE), self.base(Slot.LEFT_ZERO))
+            adds, stride = (k != self.start).to(i64), s.left_stride_bytes // s.left_bytes
+            call(s.pack_left, *source, self.row, k, self.rows, depth, packed, self.row_totals, adds, stride)
+        return choose(
+            s.pack_left != 0, packed, self.base(LEFT) + (self.row * s.left_stride_bytes + k * s.left_bytes)
+        )
+
+    def right(self, k: Value, depth: Value) -> Pointer:
+        s = self.schedule
+        packed = self.task.private + s.packed_right_offset
+        with when(s.pack_right != 0), when(self._is_new(1, self.column)):
+            source = (
+                s.right_source,
+                self.base(RIGHT),
+                self.base(Slot.RIGHT_SCALE),
+                self.base(Slot.RIGHT_ZERO),
+            )
+            adds, stride = (k != self.start).to(i64), s.right_column_bytes // s.right_bytes * s.panel_columns
+            call(
+                s.pack_right,
+                *source,
+                k,
+                self.column,
+                depth,
+                self.columns,
+                packed,
+                self.column_totals,
+                adds,
+                stride,
+            )
+        return choose(s.pack_right != 0, packed, self.base(RIGHT) + self.column * s.right_column_bytes)
+
+    def multiply(self, k: Value) -> None:
+        s = self.schedule
+        depth = minimum(s.block_depth, self.end - k)
+        left, right, adds = self.left(k, depth), self.right(k, depth), (k != self.start).to(i64)
+        skipped_depth = where(s.pack_right != 0, 0, k)
+        finishes = (k + depth == self.end) & (s.splits == 1)
+        for strip in loop(self.first_strip, self.end_strip):
+            row = s.first_row(strip) - self.row
+            rows = s.strip_rows + (strip < s.taller_strips).to(i64)
+            strip_start = left + row * s.left_stride_bytes
+            for column in loop(0, self.columns, s.panel_columns):
+                columns = minimum(s.panel_columns, self.columns - column)
+                width_bytes = ((columns + s.lanes - 1) & -s.lanes) * s.right_bytes
+                depth_bytes = where(s.right_is_in_panels != 0, width_bytes, s.right_depth_bytes)
+                panel = right + (column * s.right_column_bytes + skipped_depth * depth_bytes)
+                sums = self.sums + (row * s.sums_stride + column) * s.sums_spread
+                zero_points = self.base(Slot.RIGHT_ZERO) + (self.column + column) * s.zero_point_bytes
+                ahead, ahead_step = panel, 0
+                call(
+                    s.tile, strip_start, s.left_stride_bytes, panel, s.right_stride_bytes,
+                    depth, rows, columns, sums, s.sums_stride, adds, zero_points, ahead, ahead_step,
+                )  # fmt: skip
+                with when(finishes):
+                    status = call(
+                        s.finish, s.epilogue_constants, self.bases, sums, s.sums_stride, self.row + row,
+                        self.column + column, rows, columns,
+                        self.row_totals + row, self.column_totals + column,
+                    )  # fmt: skip
+                    self.status.set(self.status | status)
+
+
+def _take(index: Var, count: Value) -> Value:
+    """Split the fastest-varying position off a flat index. Most counts are one, and division is slow."""
+    position = Var(0)
+    with when(count > 1):
+        position.set(index % count)
+        index.set(index // count)
+    return position.get()
+
+
+def _add_splits(task: Task, isa: Isa, s: Schedule, arguments: Pointer, type: Type) -> Value:
+    """The second phase: one row's partial sums, added in order, then finished."""
+    batch, row, lanes = task.index // s.rows, task.index % s.rows, isa.lanes(type)
+    sums = task.shared.cast(type) + (batch * s.splits * s.rows + row) * s.sums_stride
+    for split in loop(1, s.splits):
+        for column in loop(0, s.columns, lanes):
+            sums.store(
+                column, sums.load(column, lanes) + sums.load(split * s.rows * s.sums_stride + column, lanes)
+            )
+    bases = batch_bases(s.batch_table, batch, arguments, POINTERS)
+    return call(s.finish, s.epilogue_constants, bases, sums, 0, row, 0, 1, s.columns, null(), null())
+
+
+@kernel
+def multiply_blocks(task: Task, isa: Isa, sums: Type) -> None:
+    schedule, arguments = task.record(Schedule), task.pointers(POINTERS)
+    if sums.is_float:
+        with when(task.phase == 1):
+            leave(_add_splits(task, isa, schedule, arguments, sums))
+    block = _Block(task, schedule, arguments, sums)
+    # An empty sum still takes one pass, to write its zeros.
+    for k in loop(block.start, maximum(block.end, 1), schedule.block_depth):
+        block.multiply(k)
+    leave(block.status)

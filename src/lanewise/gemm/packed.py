@@ -1,0 +1,99 @@
+"""`pack`: a snapshot of a right operand, laid out for the tile kernel."""
+
+from collections.abc import Hashable
+from typing import Any, NoReturn
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from lanewise.gemm.arithmetic import Arithmetic, integer_arithmetic
+from lanewise.gemm.packing import PanelLayout
+from lanewise.gemm.panels import Panels, pack_panels, unpack_panels
+from lanewise.jit import f32, f64
+from lanewise.operands.dtypes import CODES, FLOAT64, INT8, Array, DType
+from lanewise.operands.intake import check_real
+from lanewise.operands.quantized import Quantized, as_operand, signature, values_of, with_values
+from lanewise.runtime import Settings, current_settings
+
+_PICKLE_FORMAT = 1
+
+
+class PackedMatrix:
+    """What `pack` returns. It is packed again, once, if a call needs another layout."""
+
+    __module__ = "lanewise"  # pickles name the public path, which never changes
+    __array_ufunc__ = None
+
+    def __init__(self, b: ArrayLike | Quantized) -> None:
+        operand = as_operand("b", b)
+        values = values_of(operand)
+        if values.ndim != 2:
+            raise ValueError(f"b must be 2-D to be packed, not of shape {values.shape}")
+        check_real("b", values.dtype)
+        # It has the operand's shape, dtype and parameters, and no memory.
+        self._outline = with_values(operand, np.broadcast_to(np.zeros((), values.dtype), values.shape))
+        self._key: Hashable = ("packed", signature(self._outline))
+        settings = current_settings()
+        if values.dtype in CODES:
+            arithmetic = integer_arithmetic(settings.isa, INT8, values.dtype)
+        else:
+            arithmetic = Arithmetic(f64 if values.dtype == FLOAT64 else f32)
+        layout = PanelLayout.of(settings.isa, arithmetic, values.dtype)
+        self._guess: tuple[PanelLayout, Panels] | None = layout, pack_panels(settings, values, layout)
+        self._used: dict[PanelLayout, Panels] = {}
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        return self._outline.shape
+
+    @property
+    def dtype(self) -> DType:
+        return self._outline.dtype
+
+    @property
+    def nbytes(self) -> int:
+        return sum(panels.nbytes for panels in self._forms().values())
+
+    def unpack(self) -> Array | Quantized:
+        """A copy of what was packed."""
+        return with_values(self._outline, self._values())
+
+    def __rmatmul__(self, a: ArrayLike | Quantized) -> Any:
+        from lanewise.gemm.frontend import matmul  # which imports this module
+
+        return matmul(a, self)
+
+    def __array__(self, *_: object, **__: object) -> NoReturn:
+        raise TypeError("a packed matrix can only be the right operand of matmul; .unpack() gives its values")
+
+    def __getstate__(self) -> dict[str, object]:
+        return {"format": _PICKLE_FORMAT, "matrix": self.unpack()}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        if state["format"] != _PICKLE_FORMAT:
+            raise ValueError(f"this packed matrix has format {state['format']}, and needs a newer Lanewise")
+        PackedMatrix.__init__(self, state["matrix"])
+
+    def __repr__(self) -> str:
+        kind = "quantised " if isinstance(self._outline, Quantized) else ""
+        return f"<packed {kind}{self.dtype} matrix of shape {self.shape}>"
+
+    def _forms(self) -> dict[PanelLayout, Panels]:
+        guess = self._guess
+        return dict([guess] if guess else []) | self._used
+
+    def _values(self) -> Array:
+        layout, panels = next(iter(self._forms().items()))
+        return unpack_panels(panels, layout, self.shape, self.dtype)
+
+    def _panels(self, settings: Settings, layout: PanelLayout) -> Panels:
+        panels = self._used.get(layout)
+        if panels is None:
+            panels = self._forms().get(layout) or pack_panels(settings, self._values(), layout)
+            self._used[layout], self._guess = panels, None
+        return panels
+
+
+def pack(b: ArrayLike | Quantized | PackedMatrix) -> PackedMatrix:
+    """A snapshot of a 2-D array or `Quantized`, ready to be the right operand of any number of products."""
+    return b if isinstance(b, PackedMatrix) else PackedMatrix(b)

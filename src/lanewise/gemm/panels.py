@@ -1,0 +1,81 @@
+"""A whole right operand, packed ahead of the call."""
+
+import math
+from typing import NamedTuple
+
+import numpy as np
+
+from lanewise.gemm.packing import Conversion, PanelLayout, Source, pack_right
+from lanewise.isa import Isa
+from lanewise.jit import call, i64, minimum, null
+from lanewise.operands.dtypes import Array, DType
+from lanewise.runtime import Settings, Task, aligned_empty, kernel
+
+_TASK_ELEMENTS = 1 << 18
+
+
+class Panels(NamedTuple):
+    """With the operand's batch axes first. Each matrix is flat, one panel after another."""
+
+    data: Array
+    totals: Array | None
+
+    @property
+    def nbytes(self) -> int:
+        return self.data.nbytes + (0 if self.totals is None else self.totals.nbytes)
+
+
+@kernel
+def _pack_columns(task: Task, isa: Isa) -> None:
+    pack, source, values, target, totals = (
+        task.integer(),
+        task.pointer(),
+        task.pointer(),
+        task.pointer(),
+        task.pointer(i64),
+    )
+    depth, columns, task_columns, column_bytes, panel_stride = task.integers(5)
+    first = task.index * task_columns
+    count, nothing = minimum(task_columns, columns - first), null()
+    place = target + first * column_bytes
+    call(
+        pack, source, values, nothing, nothing, 0, first, depth, count, place, totals + first, 0, panel_stride
+    )
+
+
+def pack_panels(settings: Settings, values: Array, layout: PanelLayout) -> Panels:
+    *batch, depth, columns = values.shape
+    padded_depth, padded_columns = layout.padded(depth, columns)
+    data = aligned_empty((*batch, padded_depth * padded_columns), layout.dtype)
+    totals = aligned_empty((*batch, padded_columns), np.int64) if layout.has_totals else None
+    pack = pack_right(settings.isa, Conversion(values.dtype, layout.dtype, layout.shift), layout).address
+    source = describe_source(values.strides[-2:])
+    panel_stride = padded_depth * layout.columns
+    task_columns = max(1, _TASK_ELEMENTS // max(1, panel_stride)) * layout.columns
+    for index in np.ndindex(*batch):
+        _pack_columns(settings.isa).launch(
+            settings.threads_for(depth * columns / 4), math.ceil(columns / task_columns), 0, 0,
+            pack, source, values[index], data[index], None if totals is None else totals[index],
+            depth, columns, task_columns, padded_depth * layout.dtype.itemsize, panel_stride,
+        )  # fmt: skip
+    return Panels(data, totals)
+
+
+def describe_source(
+    values: tuple[int, ...], zero_point: tuple[int, ...] = (0, 0), scale: tuple[int, ...] = (0, 0)
+) -> Array:
+    """A `Source`, from three pairs of strides."""
+    return Source.pack(**dict(zip(Source._fields, (*values, *zero_point, *scale))))
+
+
+def unpack_panels(panels: Panels, layout: PanelLayout, shape: tuple[int, ...], dtype: DType) -> Array:
+    """The matrix that was packed."""
+    padded_depth, padded_columns = layout.padded(*shape)
+    matrix = np.empty((padded_depth, padded_columns), layout.dtype)
+    for first in range(0, padded_columns, layout.columns):
+        width = min(layout.columns, padded_columns - first)
+        panel = panels.data[first * padded_depth : (first + width) * padded_depth]
+        steps = panel.reshape(-1, width, layout.group)
+        matrix[:, first : first + width] = steps.swapaxes(1, 2).reshape(padded_depth, width)
+    matrix = matrix[: shape[0], : shape[1]]
+    return (matrix.view(np.uint8) ^ 0x80).view(dtype) if layout.shift else matrix

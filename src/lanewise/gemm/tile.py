@@ -1,0 +1,180 @@
+"""The innermost loops: a few rows of the left operand times one panel of the right, summed in registers."""
+
+from collections.abc import Callable, Sequence
+from typing import Literal, NamedTuple
+
+from lanewise.gemm.arithmetic import Arithmetic
+from lanewise.isa import Isa
+from lanewise.jit import (
+    Int,
+    Parameters,
+    Pointer,
+    Type,
+    Value,
+    Var,
+    ceil_div,
+    chunks,
+    fold_lanes,
+    from_scalars,
+    i32,
+    loop,
+    minimum,
+    otherwise,
+    routine,
+    switch,
+    when,
+)
+from lanewise.operands.dtypes import DType, decode, stored_type
+
+_LATENCY_CHAINS = 8
+"""Independent sums that keep two multipliers with a latency of four busy."""
+
+
+class Right(NamedTuple):
+    """The form in which a tile reads the right operand."""
+
+    dtype: DType
+    order: Literal["panels", "rows", "columns"] = "panels"
+    """Packed; or in place, with its rows or its columns contiguous."""
+    zero_point: Literal["same", "dense"] | None = None
+    """Subtracted from codes that are multiplied as floats."""
+
+
+def new_sums(isa: Isa, arithmetic: Arithmetic, rows: int, vectors: int) -> list[list[Var]]:
+    return [[Var(isa.zeros(arithmetic.accumulator)) for _ in range(vectors)] for _ in range(rows)]
+
+
+def load_panel_step(
+    isa: Isa, arithmetic: Arithmetic, dtype: DType, step: Pointer, vectors: int
+) -> list[Value]:
+    """The vectors of one depth step of a packed panel, as the multiplier wants them."""
+    lanes, step = isa.lanes(arithmetic.accumulator) * arithmetic.group, step.cast(stored_type(dtype))
+    return [decode(isa, dtype, step.load(v * lanes, lanes), arithmetic.right) for v in range(vectors)]
+
+
+def accumulate_step(
+    isa: Isa,
+    arithmetic: Arithmetic,
+    sums: Sequence[Sequence[Var]],
+    rows: Sequence[Pointer],
+    right: Sequence[Value],
+) -> None:
+    """One depth step: each row's next `arithmetic.group` elements times the vectors of `right`."""
+    for row, row_sums in zip(rows, sums):
+        left = isa.broadcast(row.cast(arithmetic.accumulator)[0]).view(arithmetic.left)
+        for total, vector in zip(row_sums, right):
+            total.set(arithmetic.accumulate(total.get(), left, vector))
+
+
+class _Call:
+    """The parameters that every tile routine takes. Strides are in bytes, but that of `sums` in elements."""
+
+    def __init__(self, parameters: Parameters, arithmetic: Arithmetic, right: Right, sums: Type) -> None:
+        self.left, self.left_stride = parameters.pointer(arithmetic.left), parameters.integer()
+        self.right, self.right_stride = parameters.pointer(stored_type(right.dtype)), parameters.integer()
+        self.depth, self.rows, self.columns = parameters.integers(3)
+        self.sums, self.sums_stride = parameters.pointer(sums), parameters.integer()
+        self.adds_to_sums = parameters.integer() != 0
+        self.zero_points = parameters.pointer(i32)
+        self.ahead, self.ahead_step = parameters.pointer(), parameters.integer()
+
+    def left_rows(self, count: int) -> list[Pointer]:
+        return [self.left.offset_bytes(row * self.left_stride) for row in range(count)]
+
+    def write(self, rows: Sequence[Sequence[Value]], first_column: Int = 0) -> None:
+        def each(combine: Callable[[Pointer, Value], Value]) -> None:
+            for r, row in enumerate(rows):
+                for v, vector in enumerate(row):
+                    place = self.sums + (r * self.sums_stride + first_column + v * vector.lanes)
+                    place.store(0, combine(place, vector.to(self.sums.type)))
+
+        with when(self.adds_to_sums):
+            each(lambda place, vector: place.load(0, vector.lanes) + vector)
+        with otherwise():
+            each(lambda _, vector: vector)
+
+
+def _chains(rows: int, vectors: int) -> int:
+    """A single row has too few sums to hide the multiplier's latency, so it keeps several sets."""
+    return min(4, _LATENCY_CHAINS // vectors) if rows == 1 else 1
+
+
+def _merge(chains: Sequence[Sequence[Sequence[Var]]]) -> list[list[Value]]:
+    return [[sum(same[1:], same[0].get()) for same in zip(*rows)] for rows in zip(*chains)]
+
+
+def _multiply_by_rows(
+    isa: Isa, arithmetic: Arithmetic, right: Right, call: _Call, rows: int, vectors: int
+) -> None:
+    lanes, group = isa.lanes(arithmetic.accumulator), arithmetic.group
+    left_rows, last_count = call.left_rows(rows), call.columns - (vectors - 1) * lanes
+    counts = [*[None] * (vectors - 1), last_count]
+    zero_points: list[Value] = []
+    if right.zero_point == "dense":
+        zero_points = [call.zero_points.load(v * lanes, lanes, count) for v, count in enumerate(counts)]
+    elif right.zero_point:
+        zero_points = [call.zero_points[0]] * vectors
+    zero_points = [zero_point.to(arithmetic.right) for zero_point in zero_points]
+
+    def step(sums: Sequence[Sequence[Var]], k: Value) -> None:
+        if right.order == "panels":
+            weights = load_panel_step(
+                isa, arithmetic, right.dtype, call.right + k * (vectors * lanes * group), vectors
+            )
+        else:
+            line = call.right.offset_bytes(k * call.right_stride)
+            stored = [line.load(v * lanes, lanes, count) for v, count in enumerate(counts)]
+            weights = [decode(isa, right.dtype, vector, arithmetic.right) for vector in stored]
+        if zero_points:
+            weights = [vector - zero_point for vector, zero_point in zip(weights, zero_points)]
+        call.ahead.prefetch(k * call.ahead_step, level=2)
+        accumulate_step(isa, arithmetic, sums, [row + k * group for row in left_rows], weights)
+
+    chains = [new_sums(isa, arithmetic, rows, vectors) for _ in range(_chains(rows, vectors))]
+    steps = ceil_div(call.depth, group)
+    whole = steps - steps % len(chains)
+    for k in loop(0, whole, len(chains)):
+        for n, sums in enumerate(chains):
+            step(sums, k + n)
+    if len(chains) > 1:
+        for k in loop(whole, steps):
+            step(chains[0], k)
+    call.write(_merge(chains))
+
+
+def _multiply_by_columns(isa: Isa, arithmetic: Arithmetic, right: Right, call: _Call, rows: int) -> None:
+    """Dot products, with the lanes along the depth."""
+    lanes, width = isa.lanes(arithmetic.accumulator), 4 if rows == 1 else isa.float_tile.vectors
+    left_rows = call.left_rows(rows)
+    for first in loop(0, call.columns, width):
+        indices = [minimum(first + n, call.columns - 1) for n in range(width)]
+        columns = [call.right.offset_bytes(index * call.right_stride) for index in indices]
+        zero_points = [
+            call.zero_points[index if right.zero_point == "dense" else 0].to(arithmetic.right)
+            for index in (indices if right.zero_point else ())
+        ]
+        sums = new_sums(isa, arithmetic, rows, width)
+        for k, rest in chunks(call.depth, lanes):
+            weights = [
+                decode(isa, right.dtype, column.load(k, lanes, rest), arithmetic.right) for column in columns
+            ]
+            if zero_points:
+                weights = [vector - zero_point for vector, zero_point in zip(weights, zero_points)]
+            for row, row_sums in zip(left_rows, sums):
+                left = row.load(k, lanes, rest)
+                for total, vector in zip(row_sums, weights):
+                    total.set(arithmetic.accumulate(total.get(), left, vector))
+        call.write([[from_scalars([fold_lanes(v.get(), Value.__add__) for v in row])] for row in sums], first)
+
+
+@routine
+def multiply_tile(parameters: Parameters, isa: Isa, arithmetic: Arithmetic, right: Right, sums: Type) -> None:
+    """Writes or adds up to a tile's rows by a panel's columns of sums, in whole vectors."""
+    call, tile = _Call(parameters, arithmetic, right, sums), arithmetic.tile(isa)
+    for rows in switch(call.rows, range(1, tile.rows + 1)):
+        if right.order == "columns":
+            _multiply_by_columns(isa, arithmetic, right, call, rows)
+            continue
+        vector_count = ceil_div(call.columns, isa.lanes(arithmetic.accumulator))
+        for vectors in switch(vector_count, range(1, tile.vectors + 1)):
+            _multiply_by_rows(isa, arithmetic, right, call, rows, vectors)

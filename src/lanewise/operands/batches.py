@@ -1,0 +1,27 @@
+"""Walking several arrays together along broadcast batch axes."""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from lanewise.jit import Pointer, Value, Var, address, i64, loop, stack
+from lanewise.operands.dtypes import Array
+
+
+def batch_table(shape: Sequence[int], strides: Sequence[Sequence[int]]) -> Array:
+    """The rank; then for each axis, innermost first, its length and every array's stride in bytes."""
+    axes = [[size, *(s[axis] for s in strides)] for axis, size in enumerate(shape) if size != 1]
+    return np.array([len(axes), *(word for axis in reversed(axes) for word in axis)], np.int64)
+
+
+def batch_bases(table: Pointer, index: Value, bases: Pointer, count: int) -> Pointer:
+    """Traces the addresses at which `count` arrays hold the batch with this flat index."""
+    table, rest, moved = table.cast(i64), Var(index), stack(i64, count)
+    moved.store(0, bases.cast(i64).load(0, count))
+    for axis in loop(table[0]):
+        entry = table + (1 + axis * (count + 1))
+        position = rest % entry[0]
+        rest.set(rest // entry[0])
+        for n in loop(count):
+            moved[n] = moved[n] + position * entry[1 + n]
+    return moved.cast(address)

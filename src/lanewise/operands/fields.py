@@ -1,0 +1,38 @@
+"""Arrays that are broadcast against a 2-D block, such as a bias or a scale."""
+
+from typing import Literal, NamedTuple
+
+from lanewise.isa import Isa
+from lanewise.jit import Int, Type, Value
+from lanewise.operands.blocks import Block
+from lanewise.operands.dtypes import DType, decode, stored_type
+
+
+class Field(NamedTuple):
+    """How such an array varies, which is all that a kernel is specialised on."""
+
+    dtype: DType
+    by_row: bool
+    columns: Literal["same", "dense", "strided"]
+
+    @staticmethod
+    def of(dtype: DType, row_stride_bytes: int, column_stride_bytes: int) -> "Field":
+        if column_stride_bytes == 0:
+            return Field(dtype, row_stride_bytes != 0, "same")
+        return Field(
+            dtype, row_stride_bytes != 0, "dense" if column_stride_bytes == dtype.itemsize else "strided"
+        )
+
+    def load(
+        self, isa: Isa, block: Block, row: Int, column: Value, count: Value | None, result: Type
+    ) -> Value:
+        """`count` columns, or as many as `result` has lanes. A scalar if they are all the same."""
+        first = block.at(row if self.by_row else 0, 0).cast(stored_type(self.dtype))
+        if self.columns == "same":
+            stored = first[0]
+        elif self.columns == "dense":
+            stored = first.load(column, result.lanes, count)
+        else:
+            step = block.column_stride_bytes
+            stored = first.offset_bytes(column * step).load_strided(step, result.lanes, count)
+        return decode(isa, self.dtype, stored, result.element)

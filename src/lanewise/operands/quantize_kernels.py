@@ -1,0 +1,190 @@
+"""The kernel of `quantize`: find each group's range, choose its scale and zero point, write the codes.
+
+The input is dense, of shape (outer, groups, inner). If `inner` is 1 the groups lie along the lanes. If not,
+each run of `inner` elements is cut into pieces, and a piece belongs to one group.
+"""
+
+from enum import Enum, auto
+
+from lanewise.isa import Isa
+from lanewise.jit import (
+    Record,
+    Value,
+    Var,
+    any_lane,
+    chunks,
+    clip,
+    f32,
+    f64,
+    fold_lanes,
+    i32,
+    leave,
+    loop,
+    maximum,
+    minimum,
+    switch,
+    when,
+    where,
+)
+from lanewise.operands.codes import to_codes
+from lanewise.operands.dtypes import FLOAT32, DType, decode, stored_type
+from lanewise.runtime import Task, kernel
+
+PIECE_ELEMENTS = 8192
+GROUPS_PER_TASK = 1024
+
+
+class Passes(Enum):
+    GIVEN = auto()
+    """The parameters are known: write the codes."""
+    FUSED = auto()
+    """Each group is one piece: do all three steps while it is in cache."""
+    PHASED = auto()
+    """One phase for each step."""
+
+
+class Grouping(Record):
+    groups: Value
+    inner: Value
+    pieces: Value
+    """In each run."""
+    units: Value
+    """Pieces in all; or rows, if the groups lie along the lanes."""
+    units_per_task: Value
+    ranges_per_group: Value
+    symmetric: Value
+
+
+class _Quantizer:
+    def __init__(self, task: Task, isa: Isa, source: DType, target: DType) -> None:
+        self.isa, self.source, self.target = isa, source, target
+        self.shape = shape = task.record(Grouping)
+        self.x, self.codes = task.pointer(stored_type(source)), task.pointer(stored_type(target))
+        self.scales, self.zero_points = task.pointer(f32), task.pointer(i32)
+        self.real = f64 if source.itemsize > 2 and source != FLOAT32 else f32
+        self.lanes, self.task = isa.lanes(self.real), task
+        self.lows = task.shared.cast(f32)
+        self.highs = self.lows + shape.ranges_per_group * shape.groups
+        self.first_unit = task.index * shape.units_per_task
+        self.end_unit = minimum(self.first_unit + shape.units_per_task, shape.units)
+
+    def load(self, index: Value, count: Value | None) -> Value:
+        return decode(self.isa, self.source, self.x.load(index, self.lanes, count), self.real)
+
+    def piece(self, unit: Value) -> tuple[Value, Value, Value]:
+        """Its first element, its length and its group."""
+        run, offset = unit // self.shape.pieces, unit % self.shape.pieces * PIECE_ELEMENTS
+        return (
+            run * self.shape.inner + offset,
+            minimum(PIECE_ELEMENTS, self.shape.inner - offset),
+            run % self.shape.groups,
+        )
+
+    def piece_range(self, start: Value, length: Value) -> tuple[Value, Value]:
+        extremes = _Extremes(self.lanes)
+        for offset, rest in chunks(length, self.lanes):
+            extremes.include(self.load(start + offset, rest))
+        extremes.refuse_non_finite()
+        return fold_lanes(extremes.low, minimum), fold_lanes(extremes.high, maximum)
+
+    def write_piece(self, start: Value, length: Value, scale: Value, zero_point: Value) -> None:
+        for offset, rest in chunks(length, self.lanes):
+            codes = to_codes(
+                self.isa, self.load(start + offset, rest), scale.to(self.real), zero_point, self.target
+            )
+            self.codes.store(start + offset, codes, rest)
+
+    def choose(self, group: Value, low: Value, high: Value) -> tuple[Value, Value]:
+        """Store and return the scale and zero point for a range that includes zero."""
+        least, most = stored_type(self.target).limits
+        middle, symmetric = (least + most + 1) // 2, self.shape.symmetric != 0
+        steps = most - least
+        spread = where(high - low < float("inf"), (high - low) / steps, high / steps - low / steps)
+        step = where(symmetric, maximum(high, -low) / (most - middle), spread)
+        scale = where(high == low, 1, maximum(step, 2.0**-126))
+        zero_point = where(symmetric, middle, self.isa.round_to_i32(clip(least - low / scale, least, most)))
+        self.scales[group], self.zero_points[group] = scale, zero_point
+        return scale, zero_point
+
+    def all_steps(self) -> None:
+        for group in loop(self.first_unit, self.end_unit):
+            start, length = group * self.shape.inner, self.shape.inner
+            self.write_piece(start, length, *self.choose(group, *self.piece_range(start, length)))
+
+    def find_ranges(self, along_lanes: bool) -> None:
+        shape = self.shape
+        if along_lanes:
+            for group, rest in chunks(shape.groups, self.lanes):
+                extremes = _Extremes(self.lanes)
+                for row in loop(self.first_unit, self.end_unit):
+                    extremes.include(self.load(row * shape.groups + group, rest))
+                extremes.refuse_non_finite()
+                self.lows.store(self.task.index * shape.groups + group, extremes.low, rest)
+                self.highs.store(self.task.index * shape.groups + group, extremes.high, rest)
+            return
+        for unit in loop(self.first_unit, self.end_unit):
+            start, length, group = self.piece(unit)
+            nth = unit // (shape.groups * shape.pieces) * shape.pieces + unit % shape.pieces
+            place = nth * shape.groups + group
+            self.lows[place], self.highs[place] = self.piece_range(start, length)
+
+    def choose_from_ranges(self) -> None:
+        first = self.task.index * GROUPS_PER_TASK
+        for group in loop(first, minimum(first + GROUPS_PER_TASK, self.shape.groups)):
+            low, high = Var(0, f32), Var(0, f32)
+            for nth in loop(self.shape.ranges_per_group):
+                low.set(minimum(low, self.lows[nth * self.shape.groups + group]))
+                high.set(maximum(high, self.highs[nth * self.shape.groups + group]))
+            self.choose(group, low, high)
+
+    def write_codes(self, along_lanes: bool) -> None:
+        for unit in loop(self.first_unit, self.end_unit):
+            if along_lanes:
+                for group, rest in chunks(self.shape.groups, self.lanes):
+                    index = unit * self.shape.groups + group
+                    scale = self.scales.load(group, self.lanes, rest, fill=1).to(self.real)
+                    zero_point = self.zero_points.load(group, self.lanes, rest)
+                    self.codes.store(
+                        index,
+                        to_codes(self.isa, self.load(index, rest), scale, zero_point, self.target),
+                        rest,
+                    )
+            else:
+                start, length, group = self.piece(unit)
+                self.write_piece(start, length, self.scales[group], self.zero_points[group])
+
+
+class _Extremes:
+    def __init__(self, lanes: int) -> None:
+        self.low, self.high = (Var(0, f32.vector(lanes)) for _ in range(2))
+        self._largest_bits = Var(0, i32.vector(lanes))
+
+    def include(self, real: Value) -> None:
+        x = real.to(f32)
+        self.low.set(minimum(x, self.low))
+        self.high.set(maximum(x, self.high))
+        self._largest_bits.set(maximum(abs(x).view(i32), self._largest_bits))
+
+    def refuse_non_finite(self) -> None:
+        with when(any_lane(self._largest_bits >= 0x7F800000)):
+            leave(1)
+
+
+@kernel
+def quantize_groups(
+    task: Task, isa: Isa, source: DType, target: DType, passes: Passes, along_lanes: bool
+) -> None:
+    """Leaves with 1 if it meets NaN or an infinity while finding ranges."""
+    quantizer = _Quantizer(task, isa, source, target)
+    if passes is Passes.FUSED:
+        quantizer.all_steps()
+    elif passes is Passes.GIVEN:
+        quantizer.write_codes(along_lanes)
+    else:
+        for phase in switch(task.phase, range(3)):
+            if phase == 0:
+                quantizer.find_ranges(along_lanes)
+            elif phase == 1:
+                quantizer.choose_from_ranges()
+            else:
+                quantizer.write_codes(along_lanes)
