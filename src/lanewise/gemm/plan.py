@@ -165,7 +165,7 @@ class _Planner:
         return self.geometry.depth * self.geometry.columns * self.arrays[RIGHT].dtype.itemsize
 
     def _epilogue_slots(self) -> dict[Slot, Strided]:
-        """Scales wait for the epilogue unless they vary with depth; so do zero points under a dot instruction."""
+        """Scales wait for the epilogue unless they vary with depth; zero points, only in integer sums."""
         earlier = {
             slot for slot in (Slot.LEFT_SCALE, Slot.RIGHT_SCALE) if self.geometry.varies_with_depth(slot)
         }
