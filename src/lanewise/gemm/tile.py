@@ -79,7 +79,7 @@ class _Call:
         self.ahead, self.ahead_step = parameters.pointer(), parameters.integer()
 
     def left_rows(self, count: int) -> list[Pointer]:
-        return [self.left.offset_bytes(row * self.left_stride) for row in range(count)]
+        return [self.left.offset_bytes(row * self.left_stride).opaque() for row in range(count)]
 
     def write(self, rows: Sequence[Sequence[Value]], first_column: Int = 0) -> None:
         def each(combine: Callable[[Pointer, Value], Value]) -> None:

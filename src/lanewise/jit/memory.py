@@ -33,6 +33,10 @@ class Pointer:
     def cast(self, type: Type) -> "Pointer":
         return Pointer(self.location, type)
 
+    def opaque(self) -> "Pointer":
+        """The same address, in a register of its own: LLVM can no longer rederive it inside a loop."""
+        return Pointer(instruction(address, f'call ptr asm "", "=r,0"({self.location.typed})'), self.type)
+
     def as_integer(self) -> Value:
         return instruction(i64, f"ptrtoint {self.location.typed} to i64")
 
