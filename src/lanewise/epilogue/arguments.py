@@ -10,7 +10,7 @@ import numpy as np
 from lanewise.epilogue.requantize import FixedPoint, Requantize
 from lanewise.operands.dtypes import FLOAT32, FLOATS, INT32, INT64, Array, DType, as_dtype
 from lanewise.operands.intake import as_array, check_real
-from lanewise.operands.quantized import Quantized, as_operand, assemble, parts, signature
+from lanewise.operands.quantized import Quantized, as_operand, parts, signature
 
 Activation: TypeAlias = str | tuple[str, float] | None
 Clamp: TypeAlias = tuple[float | None, float | None] | None
@@ -127,16 +127,7 @@ class Epilogue:
 
     def wrap(self, values: Array, channel_axis: int = -1) -> Array | Quantized:
         """The result as the caller gets it. 1-D parameters lie along `channel_axis`."""
-        requantize = self.requantize
-        if not isinstance(requantize, Requantize):
-            return values
-        scale, zero_point = requantize._scale, requantize._zero_point
-        if not (scale.ndim or zero_point.ndim):
-            return assemble(values, scale, zero_point, requantize._symmetric)
-        if max(scale.ndim, zero_point.ndim) == 1:
-            return Quantized(values, scale, zero_point, channel_axis)
-        scale, zero_point = (align_to_result(p, values.ndim, channel_axis) for p in (scale, zero_point))
-        return Quantized(values, scale, zero_point)
+        return self.requantize._wrap(values, channel_axis) if self.requantize else values
 
     def _steps_beyond_an_integer_bias(self) -> list[str]:
         present = {
@@ -172,10 +163,3 @@ class Epilogue:
 
 
 _NOTHING = (None, None, None)
-
-
-def align_to_result(parameter: Array, rank: int, channel_axis: int) -> Array:
-    """A view with the result's rank: a 1-D array lies along `channel_axis`, and others broadcast as usual."""
-    if parameter.ndim == 1 and rank:
-        return parameter[tuple(slice(None) if axis == channel_axis % rank else None for axis in range(rank))]
-    return parameter[(None,) * (rank - parameter.ndim)] if 0 < parameter.ndim < rank else parameter

@@ -7,8 +7,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from lanewise.epilogue.arguments import Epilogue, align_to_result
-from lanewise.epilogue.requantize import FixedPoint, Requantize
+from lanewise.epilogue.arguments import Epilogue
+from lanewise.epilogue.requantize import FixedPoint, Requantize, align_to_result
 from lanewise.jit import Record, Type, Value, f32, f64, i32, i64
 from lanewise.operands.dtypes import FLOAT64, FLOATS, Array, DType, stored_type
 from lanewise.operands.fields import Field

@@ -8,7 +8,7 @@ from numpy.typing import ArrayLike, DTypeLike
 
 from lanewise.operands.dtypes import CODES, INT32, Array, DType, as_dtype, is_real, stored_type
 from lanewise.operands.intake import as_array
-from lanewise.operands.quantized import as_integers, as_scale, as_zero_point
+from lanewise.operands.quantized import Quantized, as_integers, as_scale, as_zero_point, assemble
 
 _LEAST_EXPONENT, _GREATEST_EXPONENT = -31, 30
 
@@ -16,6 +16,13 @@ _LEAST_EXPONENT, _GREATEST_EXPONENT = -31, 30
 def _published(parameter: Array) -> Any:
     parameter.flags.writeable = False
     return parameter if parameter.ndim else parameter[()]
+
+
+def align_to_result(parameter: Array, rank: int, channel_axis: int) -> Array:
+    """A view with the result's rank: a 1-D array lies along `channel_axis`, and others broadcast as usual."""
+    if parameter.ndim == 1 and rank:
+        return parameter[tuple(slice(None) if axis == channel_axis % rank else None for axis in range(rank))]
+    return parameter[(None,) * (rank - parameter.ndim)] if 0 < parameter.ndim < rank else parameter
 
 
 class Requantize:
@@ -28,7 +35,7 @@ class Requantize:
         self._scale, self._zero_point = as_scale(scale), as_zero_point(zero_point, self._dtype)
         self._symmetric = not self._zero_point.any()
         self._arrays = (self._scale, self._zero_point, None)
-        self._key: Hashable = (self._dtype, self._scale.shape, self._zero_point.shape)
+        self._key: Hashable = (self._dtype.num, self._scale.shape, self._zero_point.shape)
 
     @property
     def dtype(self) -> DType:
@@ -41,6 +48,15 @@ class Requantize:
     @property
     def zero_point(self) -> Any:
         return _published(self._zero_point)
+
+    def _wrap(self, codes: Array, channel_axis: int = -1) -> Array | Quantized:
+        scale, zero_point = self._scale, self._zero_point
+        if not (scale.ndim or zero_point.ndim):
+            return assemble(codes, scale, zero_point, self._symmetric)
+        if max(scale.ndim, zero_point.ndim) == 1:
+            return Quantized(codes, scale, zero_point, channel_axis)
+        scale, zero_point = (align_to_result(p, codes.ndim, channel_axis) for p in (scale, zero_point))
+        return Quantized(codes, scale, zero_point)
 
     def __reduce__(self) -> tuple[type, tuple[object, ...]]:
         return Requantize, (self.dtype, self.scale, self.zero_point)
@@ -73,7 +89,7 @@ class FixedPoint:
             as_integers("exponent", exponent, _LEAST_EXPONENT, _GREATEST_EXPONENT),
         )
         self._limits = None if limits is None else _as_limits(limits, least, most)
-        self._key: Hashable = (self._dtype, self._limits, *(array.shape for array in self._arrays))
+        self._key: Hashable = (self._dtype.num, self._limits, *(array.shape for array in self._arrays))
 
     @classmethod
     def from_scale(
@@ -119,6 +135,9 @@ class FixedPoint:
     @property
     def limits(self) -> tuple[int, int] | None:
         return self._limits
+
+    def _wrap(self, codes: Array, channel_axis: int = -1) -> Array | Quantized:
+        return codes
 
     def __reduce__(self) -> tuple[type, tuple[object, ...]]:
         return FixedPoint, (self.dtype, self.multiplier, self.exponent, self.zero_point, self.limits)

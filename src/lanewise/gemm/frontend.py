@@ -1,5 +1,6 @@
 """`matmul`: checks its arguments, finds the plan, and launches it."""
 
+from collections.abc import Hashable
 from typing import Any, Literal
 
 import numpy as np
@@ -15,21 +16,19 @@ from lanewise.gemm.plan import Plan, Side, make_plan
 from lanewise.operands.dtypes import Array
 from lanewise.operands.intake import can_write_directly, check_out
 from lanewise.operands.quantized import Quantized, as_operand, parts, signature
-from lanewise.runtime import Plans, Settings, current_settings
+from lanewise.runtime import Plans, Settings, current_settings, fingerprinter
 
 Operand = Array | Quantized
-_ONE = 1.0
-_NO_EPILOGUE = Epilogue()
 _plans: Plans[Plan | None] = Plans()
-_bare_plans: Plans[Plan] = Plans()
-"""For two plain arrays and no keywords, where the look-up itself is much of a small product's time."""
+_shortcuts: Plans[Plan] = Plans()
+"""The same plans, under the arguments as they were given, for calls that need no conversion or copy."""
 
 
 def matmul(
     a: ArrayLike | Quantized,
     b: ArrayLike | Quantized | PackedMatrix,
     *,
-    alpha: float = _ONE,
+    alpha: float = 1.0,
     bias: ArrayLike | Quantized | None = None,
     residual: ArrayLike | Quantized | None = None,
     activation: Activation = None,
@@ -45,34 +44,49 @@ def matmul(
     `bias`, + `residual`, `activation`, `clamp`, then conversion to `dtype` or by `requantize`.
     `cache` promises that an operand will not change, so that its packed form is kept in the `Context`.
     """
-    settings = current_settings()
-    no_steps = alpha is _ONE and bias is None and residual is None and activation is None and clamp is None
-    if no_steps and dtype is None and requantize is None:
-        if type(a) is type(b) is np.ndarray and cache is None and out is None:
-            bare_key = (settings, a.dtype, a.shape, a.strides, b.dtype, b.shape, b.strides)
-            if bare := _bare_plans.get(bare_key):
-                result = np.empty(bare.shape, bare.dtype)
-                bare.launch(
-                    result, None, None, None, None, None, None, None, None, None, None, None, a, b, None
-                )
-                return result
-            result = _multiply(settings, as_operand("a", a), b, _NO_EPILOGUE, (), None)
-            _remember_if_bare(bare_key, settings, a, b)
-            return result
-        epilogue = _NO_EPILOGUE
-    else:
-        epilogue = Epilogue(alpha, bias, residual, activation, clamp, dtype, requantize)
+    # A call like an earlier one goes straight to its kernel. It is inline, as calls cost time.
+    settings, packed = current_settings(), type(b) is PackedMatrix
+    x, x_scale, x_zero = a._parts if type(a) is Quantized else (a, None, None)
+    w, w_scale, w_zero = b._parts if packed or type(b) is Quantized else (b, None, None)  # type: ignore[union-attr]
+    r, r_scale, r_zero = residual._parts if type(residual) is Quantized else (residual, None, None)
+    shortcut: Any = None
+    plan = None
+    if cache is None and (
+        layouts := fingerprinter()(out, x, x_scale, x_zero, w, w_scale, w_zero, bias, r, r_scale, r_zero)
+    ):
+        try:
+            shortcut = (
+                layouts,
+                settings,
+                packed,
+                alpha,
+                activation,
+                clamp,
+                dtype,
+                None if requantize is None else requantize._key,
+            )
+            plan = _shortcuts.get(shortcut)
+        except (TypeError, AttributeError):  # a list, or something that the checks below will name
+            shortcut = None
+    if plan:
+        totals = None
+        if packed:
+            w, totals = b._panels(settings, plan.panels)  # type: ignore[union-attr,arg-type]
+        elif plan.swapped:
+            x, x_scale, x_zero, w, w_scale, w_zero = w, w_scale, w_zero, x, x_scale, x_zero  # type: ignore[assignment]
+        scale, zero, exponent = (None, None, None) if requantize is None else requantize._arrays
+        result = np.empty(plan.shape, plan.dtype) if out is None else out
+        if not plan.launch(
+            result, x_scale, x_zero, w_scale, w_zero, bias, r, r_scale, r_zero, scale, zero, exponent,
+            x, w, totals,
+        ):  # fmt: skip
+            return result if requantize is None else requantize._wrap(result)
+
+    epilogue = Epilogue(alpha, bias, residual, activation, clamp, dtype, requantize)
     if cache is not None and not (isinstance(cache, str) and cache in KEPT_SIDES):
         raise ValueError(f"cache must be 'a', 'b', 'both' or None, not {cache!r}")
-    return _multiply(settings, as_operand("a", a), b, epilogue, KEPT_SIDES[cache] if cache else (), out)
-
-
-def _remember_if_bare(key: Any, settings: Settings, a: Array, b: Array) -> None:
-    """Not integer sums in 64 bits, which may overflow the result and so need their status read."""
-    if a.dtype.isnative and b.dtype.isnative:
-        plan = _plans.get((settings, signature(a), signature(b), _NO_EPILOGUE.key, (), None, False))
-        if plan and not plan.swapped and not plan.may_overflow:
-            _bare_plans.remember(key, plan)
+    kept = KEPT_SIDES[cache] if cache else ()
+    return _multiply(settings, as_operand("a", a), b, epilogue, kept, out, shortcut=shortcut)
 
 
 def _multiply(
@@ -83,6 +97,7 @@ def _multiply(
     kept: tuple[Side, ...],
     out: Any,
     wide: bool = False,
+    shortcut: Hashable = None,
 ) -> Any:
     ahead: tuple[Side, ...]
     if type(given_b) is PackedMatrix:
@@ -122,6 +137,8 @@ def _multiply(
         raise OverflowError(
             f"a sum of this product does not fit {'int64' if plan.dtype == np.int64 else 'int32'}{advice}"
         )
+    if shortcut and (direct or out is None):
+        _shortcuts.remember(shortcut, plan)
     if out is not None and not direct:
         out[...] = result
         result = out

@@ -12,7 +12,7 @@ from lanewise.gemm.panels import Panels, pack_panels, unpack_panels
 from lanewise.jit import f32, f64
 from lanewise.operands.dtypes import CODES, FLOAT64, INT8, Array, DType
 from lanewise.operands.intake import check_real
-from lanewise.operands.quantized import Quantized, as_operand, signature, values_of, with_values
+from lanewise.operands.quantized import Quantized, as_operand, parts, signature, values_of, with_values
 from lanewise.runtime import Settings, current_settings
 
 _PICKLE_FORMAT = 1
@@ -33,6 +33,7 @@ class PackedMatrix:
         # It has the operand's shape, dtype and parameters, and no memory.
         self._outline = with_values(operand, np.broadcast_to(np.zeros((), values.dtype), values.shape))
         self._key: Hashable = ("packed", signature(self._outline))
+        self._parts = parts(self._outline)
         settings = current_settings()
         if values.dtype in CODES:
             arithmetic = integer_arithmetic(settings.isa, INT8, values.dtype)

@@ -15,7 +15,6 @@ from lanewise.gemm.method import Method, classify, float_method, integer_method
 from lanewise.gemm.packing import Conversion, PanelLayout, pack_left, pack_right
 from lanewise.gemm.panels import describe_source
 from lanewise.gemm.tile import Right, multiply_tile
-from lanewise.jit import i64
 from lanewise.operands.batches import batch_table
 from lanewise.operands.dtypes import Array, DType, dtype_of
 from lanewise.operands.fields import Field
@@ -37,7 +36,6 @@ class Plan(NamedTuple):
     """Whether b is the kernel's left operand, and a its right."""
     panels: PanelLayout | None = None
     """The layout in which the right operand is to be passed, if it is packed ahead."""
-    may_overflow: bool = False
     records: tuple[Array, ...] = ()
     """What the schedule points at, kept alive."""
 
@@ -88,7 +86,6 @@ def make_plan(
         dtype,
         swapped,
         planner.layout if planner.is_ahead else None,
-        method.sums.type == i64,
         records,
     )
 

@@ -91,7 +91,7 @@ class Quantized:
     """
 
     __module__ = "lanewise"  # pickles name the public path, which never changes
-    __slots__ = ("_axis", "_given", "_scale", "_symmetric", "_values", "_zero_point")
+    __slots__ = ("_axis", "_given", "_parts", "_scale", "_symmetric", "_values", "_zero_point")
     __array_ufunc__ = None
 
     def __init__(
@@ -106,6 +106,7 @@ class Quantized:
         if self._zero_point.ndim:
             self._zero_point = compact(align("zero_point", self._zero_point, codes.shape, self._axis))
         self._symmetric = self._zero_point.ndim == 0 and not self._zero_point
+        self._parts = codes, self._scale, None if self._symmetric else self._zero_point
 
     @property
     def values(self) -> Array:
@@ -201,14 +202,13 @@ def assemble(
     made = Quantized.__new__(Quantized)
     made._values, made._symmetric, made._axis = values, symmetric, axis
     made._given = made._scale, made._zero_point = scale, zero_point
+    made._parts = values, scale, None if symmetric else zero_point
     return made
 
 
 def parts(operand: Array | Quantized | None) -> tuple[Array | None, Array | None, Array | None]:
     """The values, scale and zero point as kernels read them; None for what is absent or known to be zero."""
-    if isinstance(operand, Quantized):
-        return operand._values, operand._scale, None if operand._symmetric else operand._zero_point
-    return operand, None, None
+    return operand._parts if isinstance(operand, Quantized) else (operand, None, None)
 
 
 def values_of(operand: Array | Quantized) -> Array:

@@ -2,6 +2,7 @@
 
 from lanewise.runtime.context import Context, Settings, current_settings, current_store
 from lanewise.runtime.cpu import CacheSizes, cache_sizes, usable_cores
+from lanewise.runtime.fingerprint import fingerprinter
 from lanewise.runtime.kernel import Kernel, Task, kernel
 from lanewise.runtime.plans import Plans
 from lanewise.runtime.report import Info, info
@@ -19,6 +20,7 @@ __all__ = [
     "cache_sizes",
     "current_settings",
     "current_store",
+    "fingerprinter",
     "info",
     "kernel",
     "usable_cores",

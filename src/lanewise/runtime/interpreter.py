@@ -13,6 +13,7 @@ _CLOCK = "PyTime_MonotonicRaw" if _CLOCK_FILLS_ITS_ARGUMENT else "_PyTime_GetMon
 
 
 class Interpreter(Record):
+    PyBytes_FromStringAndSize: Value
     PyErr_CheckSignals: Value
     PyErr_Occurred: Value
     PyErr_BadArgument: Value

@@ -1,9 +1,5 @@
-"""The one native entry from Python: it reads the arguments, finds scratch and threads, and runs the tasks.
+"""The one native entry from Python: it reads the arguments, finds scratch and threads, and runs the tasks."""
 
-It is a CPython built-in function, since ctypes would cost more than a small kernel does.
-"""
-
-import ctypes
 import os
 from collections.abc import Callable
 from functools import cache
@@ -34,6 +30,7 @@ from lanewise.jit import (
     when,
 )
 from lanewise.jit.routine import building
+from lanewise.runtime.built_in import built_in, built_in_parameters, keep_forever
 from lanewise.runtime.interpreter import Interpreter
 from lanewise.runtime.job import LINE_WORDS, MAX_ARGUMENTS, MAX_PHASES, MAX_THREADS, Job, run_tasks
 from lanewise.runtime.pool import Pool, work_forever
@@ -41,7 +38,6 @@ from lanewise.runtime.scratch import ALIGNMENT_BYTES, SHELF_WORDS, Shelf, aligne
 
 _LEADING_ARGUMENTS = 4  # threads, tasks, shared bytes, private bytes
 _SIGNAL_CHECK_NANOSECONDS = 40_000_000
-_METH_FASTCALL = 0x80
 
 
 class _Binding(Record):
@@ -121,8 +117,8 @@ def _aligned(size_bytes: Value) -> Value:
 
 @routine
 def launch(parameters: Parameters, isa: Isa, header_bytes: int) -> None:
-    binding = _Binding(Pointer(parameters.pointer(i64).offset_bytes(header_bytes)[0]))
-    objects, object_count = parameters.pointer(i64), parameters.integer()
+    words, objects, object_count = built_in_parameters(parameters, header_bytes)
+    binding = _Binding(words)
     pool = Pool(isa, binding.pool)
     python = pool.python
     with when(object_count != binding.argument_count + _LEADING_ARGUMENTS):
@@ -164,22 +160,8 @@ def launch(parameters: Parameters, isa: Isa, header_bytes: int) -> None:
     leave(result)
 
 
-class _MethodDefinition(ctypes.Structure):
-    _fields_ = (
-        ("name", ctypes.c_char_p),
-        ("function", ctypes.c_void_p),
-        ("flags", ctypes.c_int),
-        ("doc", ctypes.c_char_p),
-    )
-
-
-def _keep_forever(*objects: object) -> None:
-    """Workers outlive the interpreter, so what they read must outlive its clean-up."""
-    ctypes.PYFUNCTYPE(None, ctypes.py_object)(("Py_IncRef", ctypes.pythonapi))(objects)
-
-
 @cache
-def _process_state() -> tuple[_MethodDefinition, dict[str, int]]:
+def _process_state() -> tuple[int, dict[str, int]]:
     python, pool = Interpreter.addresses(), aligned_empty(Pool.WORDS, np.int64)
     shelf = np.zeros(SHELF_WORDS, np.int64)
 
@@ -191,9 +173,8 @@ def _process_state() -> tuple[_MethodDefinition, dict[str, int]]:
     if hasattr(os, "register_at_fork"):
         os.register_at_fork(after_in_child=empty_pool)
     isa = available()["portable"]
-    method = _MethodDefinition(b"kernel", launch(isa, object.__basicsize__).address, _METH_FASTCALL, None)
-    _keep_forever(python, pool, shelf, method, new_buffer)
-    return method, {
+    keep_forever(python, pool, shelf, new_buffer)
+    return launch(isa, object.__basicsize__).address, {
         "pool": pool.ctypes.data,
         "worker_entry": work_forever(isa).address,
         "shelf": shelf.ctypes.data,
@@ -206,10 +187,7 @@ def bind(function: int, signature: str) -> Callable[..., int]:
     if len(signature) > MAX_ARGUMENTS:
         raise ValueError(f"a kernel takes at most {MAX_ARGUMENTS} arguments; put sizes in a Record")
     with building:
-        method, state = _process_state()
+        entry, state = _process_state()
     binding = _Binding.pack(function=function, argument_count=len(signature), **state)
     words = np.array([*binding, *signature.encode()], np.int64)
-    prototype = ctypes.PYFUNCTYPE(ctypes.py_object, ctypes.c_void_p, ctypes.py_object, ctypes.c_void_p)
-    new_function = prototype(("PyCFunction_NewEx", ctypes.pythonapi))
-    built_in: Callable[..., int] = new_function(ctypes.addressof(method), words, None)
-    return built_in
+    return built_in(entry, words)
