@@ -6,6 +6,15 @@ import pytest
 import lanewise as lw
 
 
+def pytest_addoption(parser):
+    parser.addoption("--slow", action="store_true", help="also run the tests that take minutes or gigabytes")
+
+
+def pytest_runtest_setup(item):
+    if item.get_closest_marker("slow") and not item.config.getoption("--slow"):
+        pytest.skip("a slow test: pass --slow")
+
+
 @pytest.fixture(params=lw.info().available_isas)
 def isa(request):
     """Runs the test under each instruction set that this CPU has, and gives its name."""
