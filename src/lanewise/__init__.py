@@ -5,6 +5,26 @@ from lanewise.gemm.frontend import matmul
 from lanewise.gemm.packed import PackedMatrix, pack
 from lanewise.operands.quantize import quantize
 from lanewise.operands.quantized import Quantized
+from lanewise.reduction.cumsum import cumsum
+from lanewise.reduction.frontend import (
+    argmax,
+    argmin,
+    max,
+    mean,
+    min,
+    nanmax,
+    nanmean,
+    nanmin,
+    nansum,
+    prod,
+    reduce,
+    std,
+    sum,
+    var,
+)
+from lanewise.reduction.layer_norm import layer_norm
+from lanewise.reduction.moving.frontend import move_max, move_mean, move_min, move_std, move_sum, move_var
+from lanewise.reduction.softmax import softmax
 from lanewise.runtime import Context, info
 
 __all__ = [
@@ -13,8 +33,31 @@ __all__ = [
     "PackedMatrix",
     "Quantized",
     "Requantize",
+    "argmax",
+    "argmin",
+    "cumsum",
     "info",
+    "layer_norm",
     "matmul",
+    "max",
+    "mean",
+    "min",
+    "move_max",
+    "move_mean",
+    "move_min",
+    "move_std",
+    "move_sum",
+    "move_var",
+    "nanmax",
+    "nanmean",
+    "nanmin",
+    "nansum",
     "pack",
+    "prod",
     "quantize",
+    "reduce",
+    "softmax",
+    "std",
+    "sum",
+    "var",
 ]

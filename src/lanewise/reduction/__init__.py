@@ -1,0 +1,1 @@
+"""Reductions, cumulative sums, softmax, layer normalisation and moving windows."""

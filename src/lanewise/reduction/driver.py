@@ -1,0 +1,134 @@
+"""One reduction from checked arguments to its result, planned once for each signature of a call."""
+
+from collections.abc import Callable
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from lanewise.operands.dtypes import FLOATS, Array, DType
+from lanewise.operands.expression import Expression
+from lanewise.operands.intake import check_out, check_real
+from lanewise.reduction.arguments import (
+    as_axes,
+    as_finite,
+    as_result_dtype,
+    float_result,
+    needs_cast,
+    real_values,
+)
+from lanewise.reduction.catalogue import REDUCTIONS, Reduction, own_type
+from lanewise.reduction.custom import Custom
+from lanewise.reduction.plan import Launch, Problem
+from lanewise.runtime import Plans, Settings, current_settings
+
+Name = str | tuple[Expression, int | float, str]
+"""A key of `REDUCTIONS`, or a user's op with its identity as a number and as text."""
+
+_plans: Plans[Callable[[Array], Array]] = Plans()
+_BY_PARTS = ("sum", "mean", "var", "std")
+
+
+class _Plan:
+    def __init__(self, problem: Problem, shape: tuple[int, ...], keepdims: bool) -> None:
+        self._problem, self._shape, self._dtype = problem, shape, problem.result
+        self._strides = problem.result_strides(keepdims) if len(shape) > 1 else None
+        self._launch = problem.launch(problem.reducer)
+
+    @cached_property
+    def _careful(self) -> Launch:
+        return self._problem.launch(self._problem.reducer.careful())
+
+    def run(self, a: Array) -> Array:
+        if self._strides is None:
+            result = np.empty(self._shape, self._dtype)
+        else:
+            result = np.ndarray(self._shape, self._dtype, None, 0, self._strides)
+        function, threads, tasks, shared_bytes, private_bytes, layout = self._launch
+        if function(threads, tasks, shared_bytes, private_bytes, a, result, layout):
+            self._careful.function(*self._careful[1:5], a, result, self._careful.layout)
+        return result
+
+
+def _look_up(name: Name) -> Reduction:
+    if isinstance(name, str):
+        return REDUCTIONS[name]
+    op, identity, literal = name
+    start = Expression("constant", literal=literal)
+    return Reduction(lambda dtype, _: Custom(own_type(dtype), op, start), lambda dtype: dtype, identity)
+
+
+def complex_parts(dtype: DType, requested: Any) -> DType:
+    """The dtype of the real and imaginary parts of a complex result."""
+    whole = np.dtype(dtype if requested is None else requested)
+    if whole not in (np.complex64, np.complex128):
+        raise TypeError(f"a has dtype {dtype}, so the result must be complex64 or complex128, not {whole}")
+    return np.dtype(f"f{whole.itemsize // 2}")
+
+
+def join_parts(real: Array, imaginary: Array) -> Array:
+    result = np.empty_like(real, f"c{2 * real.itemsize}")
+    result.real, result.imag = real, imaginary
+    return result
+
+
+def _plan_complex(
+    settings: Settings, name: str, a: Array, axis: Any, dtype: Any, *rest: Any
+) -> Callable[[Array], Array]:
+    if name in ("sum", "mean"):
+        part = _plan(settings, name, a.real, axis, complex_parts(a.dtype, dtype), *rest)
+        return lambda a: join_parts(part(a.real), part(a.imag))
+    part = _plan(settings, name, a.real, axis, dtype, *rest)
+    combine = np.add if name == "var" else np.hypot
+    return lambda a: np.asarray(combine(part(a.real), part(a.imag)))
+
+
+def _plan(
+    settings: Settings, name: Name, a: Array, axis: Any, dtype: Any, keepdims: Any, ddof: Any
+) -> Callable[[Array], Array]:
+    if a.dtype.kind == "c" and isinstance(name, str) and name in _BY_PARTS:
+        return _plan_complex(settings, name, a, axis, dtype, keepdims, ddof)
+    check_real("a" if isinstance(name, str) else "x", a.dtype)
+    reduction, axes, ddof = _look_up(name), as_axes(axis, a.ndim), as_finite("ddof", ddof)
+    if not isinstance(keepdims, int | np.integer | np.bool_):
+        raise TypeError(f"keepdims must be True or False, not {keepdims!r}")
+    result = reduction.result(a.dtype) if dtype is None else as_result_dtype(dtype)
+    if reduction.result is float_result and result not in FLOATS:
+        raise TypeError(f"dtype is {result}, but {name} needs float64, float32, float16 or bfloat16")
+    if dtype is not None and needs_cast(a.dtype, result):
+        cast = (
+            (lambda a: np.where(a == a, a, 0).astype(result))
+            if name == "nansum"
+            else lambda a: a.astype(result)
+        )
+        return lambda a: np.asarray(run(name, cast(a), axis, result, None, keepdims))
+
+    reducer = reduction.reducer(a.dtype, result)
+    if reducer.needs_index and isinstance(axis, tuple):
+        raise TypeError(f"axis must be an integer or None for {name}, not {axis}")
+    shape = tuple(1 if n in axes else size for n, size in enumerate(a.shape) if keepdims or n not in axes)
+    if reduction.of_nothing is None and any(a.shape[n] == 0 for n in axes):
+        raise ValueError(f"{name} of nothing is undefined: a has shape {a.shape}, and axis is {axis}")
+    if a.size == 0:
+        return lambda _: np.full(shape, reduction.of_nothing or 0, result)
+    problem = Problem(settings, reducer, a.dtype, a.shape, a.strides, axes, result, ddof)
+    return _Plan(problem, shape, bool(keepdims)).run
+
+
+def run(name: Name, a: Any, axis: Any, dtype: Any, out: Any, keepdims: Any, ddof: Any = 0) -> Any:
+    if type(a) is not np.ndarray or not a.dtype.isnative:
+        a = real_values("a", a)
+    settings = current_settings()
+    # The axis's type is in the key because True and 1.0 equal 1, and are not axes.
+    key = name, settings, a.dtype, a.shape, a.strides, axis, type(axis), dtype, keepdims, ddof
+    try:
+        plan = _plans[key]
+    except (KeyError, TypeError):
+        plan = None
+    if plan is None:
+        plan = _plans.remember(key, _plan(settings, name, a, axis, dtype, keepdims, ddof))
+    result = plan(a)
+    if out is None:
+        return result if result.ndim else result[()]
+    check_out(out, result.shape, result.dtype)[...] = result
+    return out

@@ -1,0 +1,254 @@
+"""The kernels of every reduction: lanes, then a step of a few registers, then splits merged in order."""
+
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+
+from lanewise.isa import Isa
+from lanewise.jit import (
+    Int,
+    Pointer,
+    Type,
+    Value,
+    Var,
+    any_lane,
+    boolean,
+    ceil_div,
+    choose,
+    chunks,
+    concatenate,
+    constant,
+    f64,
+    first_lanes,
+    i64,
+    iota,
+    leave,
+    loop,
+    maximum,
+    minimum,
+    shuffle,
+    when,
+)
+from lanewise.operands.dtypes import DType, decode, stored_type
+from lanewise.reduction.elements import PREFETCH_BYTES, Source, write
+from lanewise.reduction.layout import FIELD_BYTES, STEP_VECTORS, Layout
+from lanewise.reduction.reducer import Place, Reducer, Running, State, merge_lanes, select
+from lanewise.runtime import Task, kernel
+
+
+@dataclass
+class _States:
+    """A state for each column of a block, field by field in scratch memory."""
+
+    first: Pointer
+    types: list[Type]
+    field_bytes: Value
+
+    def of_split(self, split: Value) -> "_States":
+        first = self.first.offset_bytes(split * self.field_bytes * len(self.types))
+        return _States(first, self.types, self.field_bytes)
+
+    def _fields(self) -> list[Pointer]:
+        return [self.first.offset_bytes(n * self.field_bytes).cast(t) for n, t in enumerate(self.types)]
+
+    def load(self, column: Value, lanes: int) -> State:
+        return [field.load(column, lanes) for field in self._fields()]
+
+    def store(self, column: Value, state: State) -> None:
+        for field, value in zip(self._fields(), state):
+            field.store(column, value)
+
+
+class _Reduction:
+    """The arguments of a task, and the ways to walk them."""
+
+    def __init__(self, task: Task, isa: Isa, reducer: Reducer, source: Source, result: DType) -> None:
+        self.x, self.results, self.layout = task.pointer(), task.pointer(), task.record(Layout)
+        self.isa, self.reducer, self.source, self.result = isa, reducer, source, result
+        self.lanes = source.lanes(isa, reducer.type)
+        self.vector = reducer.type.vector(self.lanes)
+        self.identity = [field.broadcast(self.lanes) for field in reducer.identity()]
+        self.doubted = Var(False, boolean.vector(self.lanes))
+
+    def blocks(self, group: Value) -> Iterator[tuple[Value, Pointer, Value, Value]]:
+        """For each of a task's blocks: its number, its first element, its width and its first output."""
+        layout = self.layout
+        first = group * layout.blocks_per_task
+        row, column = Var(first // layout.blocks_per_row), Var(first % layout.blocks_per_row * layout.width)
+        for block in loop(first, minimum(first + layout.blocks_per_task, layout.blocks)):
+            start = self.x.offset_bytes(layout.row_offset_bytes(row) + column * layout.column_stride_bytes)
+            yield block, start, minimum(layout.width, layout.columns - column), row * layout.columns + column
+            column.set(column + layout.width)
+            with when(column >= layout.columns):
+                row.set(row + 1)
+                column.set(0)
+
+    def runs(self, split: Value) -> Callable[[], Iterator[tuple[Value, Value, Value]]]:
+        """A loop over the runs of a split, as (offset in bytes, flat index, length)."""
+        layout = self.layout
+        start = split * layout.split_size
+        stop = minimum(start + layout.split_size, layout.count)
+        first_run, end_run = start // layout.run_length, ceil_div(stop, layout.run_length)
+
+        def each_run() -> Iterator[tuple[Value, Value, Value]]:
+            for run in loop(first_run, end_run):
+                offset_bytes, index = layout.run_offsets(run)
+                before = run * layout.run_length
+                skipped = maximum(start - before, 0)
+                yield (
+                    offset_bytes + skipped * layout.run_stride_bytes,
+                    index + skipped * layout.run_index_stride,
+                    minimum(stop - before, layout.run_length) - skipped,
+                )
+
+        return each_run
+
+    def read(self, first: Pointer, stride_bytes: Int, count: Value | None = None) -> Value:
+        return self.source.read(self.isa, first, self.vector, stride_bytes, count)
+
+    def add_run(self, running: Running, first: Pointer, index: Value, length: Value, pivot: Value) -> None:
+        """The lanes lie along the run."""
+        reducer, lanes, index_stride = self.reducer, self.lanes, self.layout.run_index_stride
+        stride_bytes = self.source.stride_bytes(self.layout.run_stride_bytes)
+        lane_indices = iota(i64.vector(lanes)) * index_stride
+
+        def add(at: Value, vector_count: int, rest: Value | None = None) -> None:
+            pointers = [first.offset_bytes((at + n * lanes) * stride_bytes) for n in range(vector_count)]
+            place = Place(pivot, lane_indices + (index + at * index_stride), lanes * index_stride)
+            state = reducer.step([self.read(p, stride_bytes, rest) for p in pointers], place)
+            if rest is not None:
+                state = select(first_lanes(rest, lanes), state, self.identity)
+            running.set(reducer.merge(running.get(), state))
+
+        whole = length - length % (STEP_VECTORS * lanes)
+        for at in loop(0, whole, STEP_VECTORS * lanes):
+            if isinstance(stride_bytes, int):
+                for line in range(0, STEP_VECTORS * lanes * stride_bytes, 64):
+                    first.prefetch(at * stride_bytes + (line + PREFETCH_BYTES))
+            add(at, STEP_VECTORS)
+        for at, rest in chunks(length - whole, lanes):
+            add(whole + at, 1, rest)
+
+    def add_rows(
+        self, states: _States, pivots: Pointer, first: Pointer, index: Value, length: Value, width: Value
+    ) -> None:
+        """The lanes lie across the columns, and each row of the run is read from end to end."""
+        layout, reducer = self.layout, self.reducer
+        stride_bytes, row_bytes = (
+            self.source.stride_bytes(layout.column_stride_bytes),
+            layout.run_stride_bytes,
+        )
+        # Where rows are short, the ones to fetch next lie below rather than to the right.
+        ahead = maximum(STEP_VECTORS, PREFETCH_BYTES // maximum(width * stride_bytes, 1)) * row_bytes
+
+        def add(row: Value, row_count: int) -> None:
+            for column, rest in chunks(width, self.lanes):
+                top = first.offset_bytes(row * row_bytes + column * stride_bytes)
+                pointers = [top.offset_bytes(n * row_bytes) for n in range(row_count)]
+                if self.source.contiguous and rest is None and row_count > 1:
+                    for pointer in pointers:
+                        pointer.prefetch(ahead)
+                pivot = self.read(pivots.offset_bytes(column * stride_bytes), stride_bytes, rest)
+                row_index = (index + row * layout.run_index_stride).broadcast(self.lanes)
+                place = Place(pivot, row_index, layout.run_index_stride)
+                state = reducer.step([self.read(p, stride_bytes, rest) for p in pointers], place)
+                states.store(column, reducer.merge(states.load(column, self.lanes), state))
+
+        whole = length - length % STEP_VECTORS
+        for row in loop(0, whole, STEP_VECTORS):
+            add(row, STEP_VECTORS)
+        for row in loop(whole, length):
+            add(row, 1)
+
+    def finish(self, state: State, output: Value, rest: Value | None) -> None:
+        count = self.layout.count.to(f64)
+        write(
+            self.isa,
+            self.result,
+            self.results,
+            output,
+            self.reducer.finish(state, count, self.layout.ddof),
+            rest,
+        )
+        doubt = self.reducer.doubt(state, count)
+        if doubt is not None:
+            self.doubted.set(
+                self.doubted | (doubt if rest is None else doubt & first_lanes(rest, self.lanes))
+            )
+
+    def end(self) -> None:
+        leave(any_lane(self.doubted).to(i64))
+
+
+@kernel
+def reduce_blocks(task: Task, isa: Isa, reducer: Reducer, source: Source, result: DType, along: bool) -> None:
+    """Phase 0 reduces each split. Phase 1 merges them, unless there is only one. Leaves with 1 in doubt."""
+    reduction = _Reduction(task, isa, reducer, source, result)
+    layout, lanes = reduction.layout, reduction.lanes
+    types, field_bytes = [field.type for field in reducer.identity()], layout.padded_width * FIELD_BYTES
+    alone = layout.splits == 1
+    tasks_per_group = maximum(layout.splits * (1 - task.phase), 1)
+    split = task.index % tasks_per_group
+    each_run = reduction.runs(split)
+
+    for block, first, width, output in reduction.blocks(task.index // tasks_per_group):
+        shared = _States(task.shared, types, field_bytes).of_split(block * layout.splits)
+        states = _States(choose(alone, task.private, shared.first), types, field_bytes)
+        own = states.of_split(split)
+        with when(task.phase == 0):
+            if along:
+                for column in loop(width):
+                    start = first.offset_bytes(column * layout.column_stride_bytes)
+                    running, pivot = Running(reduction.identity, lanes), source.read(isa, start, reducer.type)
+                    for offset_bytes, index, length in each_run():
+                        reduction.add_run(running, start.offset_bytes(offset_bytes), index, length, pivot)
+                    own.store(column, merge_lanes(reducer, running.get()))
+            else:
+                for column in loop(0, width, lanes):
+                    own.store(column, reduction.identity)
+                for offset_bytes, index, length in each_run():
+                    reduction.add_rows(own, first, first.offset_bytes(offset_bytes), index, length, width)
+        with when(alone | (task.phase == 1)):
+            for column in loop(0, width, lanes):
+                running = Running(states.load(column, lanes), lanes)
+                for later in loop(1, layout.splits):
+                    running.set(reducer.merge(running.get(), states.of_split(later).load(column, lanes)))
+                reduction.finish(running.get(), output + column, minimum(lanes, width - column))
+    reduction.end()
+
+
+@kernel
+def reduce_few(
+    task: Task, isa: Isa, reducer: Reducer, source: Source, result: DType, count: int, interleaved: bool
+) -> None:
+    """Each output is one step over one run of `count` elements. `interleaved` runs follow each other closely."""
+    reduction = _Reduction(task, isa, reducer, source, result)
+    layout, lanes = reduction.layout, reduction.lanes
+    stride_bytes = (
+        count * source.dtype.itemsize if interleaved else source.stride_bytes(layout.column_stride_bytes)
+    )
+
+    def unzip(first: Pointer) -> list[Value]:
+        stored = first.cast(stored_type(source.dtype))
+        loaded = [stored.load(n * lanes, lanes) for n in range(count)]
+        for line in range(0, count * loaded[0].type.bytes, 64):
+            first.prefetch(line + PREFETCH_BYTES)
+        joined = concatenate(loaded + loaded[:1] * ((1 << (count - 1).bit_length()) - count))
+        picked = (shuffle(joined, joined, range(n, count * lanes, count)) for n in range(count))
+        return [decode(isa, source.dtype, x, reducer.type) for x in picked]
+
+    for _, first, width, output in reduction.blocks(task.index):
+        for column, rest in chunks(width, lanes):
+            start = first.offset_bytes(column * stride_bytes)
+            if not interleaved:
+                rows = (start.offset_bytes(n * layout.run_stride_bytes) for n in range(count))
+                vectors = [reduction.read(row, stride_bytes, rest) for row in rows]
+            elif rest is None:
+                vectors = unzip(start)
+            else:
+                stored = stored_type(source.dtype)
+                for n in loop(rest * count):
+                    task.private.cast(stored)[n] = start.cast(stored)[n]
+                vectors = unzip(task.private)
+            place = Place(vectors[0], constant(i64.vector(lanes), 0), layout.run_index_stride)
+            reduction.finish(reducer.step(vectors, place), output + column, rest)
+    reduction.end()

@@ -1,0 +1,58 @@
+"""Reducers that pick the least or the greatest element."""
+
+import math
+from dataclasses import dataclass
+
+from lanewise.jit import Type, Value, constant, i64, is_nan, maximum, minimum, where
+from lanewise.reduction.reducer import Place, Reducer, State, pairwise, select
+
+
+@dataclass(frozen=True)
+class Extreme(Reducer):
+    greatest: bool
+
+    def identity(self) -> State:
+        low, high = (-math.inf, math.inf) if self.type.is_float else self.type.limits
+        return [constant(self.type, low if self.greatest else high)]
+
+    def pick(self, a: Value, b: Value) -> Value:
+        """`b` if either is NaN."""
+        return maximum(a, b) if self.greatest else minimum(a, b)
+
+    def merge(self, a: State, b: State) -> State:
+        picked = self.pick(a[0], b[0])
+        return [where(is_nan(a[0]), a[0], picked) if self.type.is_float else picked]
+
+
+@dataclass(frozen=True)
+class NanExtreme(Extreme):
+    def identity(self) -> State:
+        return [constant(self.type, math.nan)]
+
+    def merge(self, a: State, b: State) -> State:
+        return [where(is_nan(b[0]), a[0], self.pick(a[0], b[0]))]
+
+
+@dataclass(frozen=True)
+class ArgExtreme(Extreme):
+    """The state is an element and its index. NaN beats every number, and the lower index wins a tie."""
+
+    needs_index = True
+
+    def identity(self) -> State:
+        return [*super().identity(), constant(i64, i64.limits[1])]
+
+    def _beats(self, a: Value, b: Value) -> Value:
+        return ~(a <= b if self.greatest else a >= b) & ~is_nan(b)
+
+    def merge(self, a: State, b: State) -> State:
+        return select(self._beats(b[0], a[0]) | (~self._beats(a[0], b[0]) & (b[1] < a[1])), b, a)
+
+    def step(self, vectors: list[Value], place: Place) -> State:
+        numbers = Type("unsigned", self.type.bits, vectors[0].lanes)
+        numbered = [[x, constant(numbers, n)] for n, x in enumerate(vectors)]
+        best, number = pairwise(numbered, lambda a, b: select(self._beats(b[0], a[0]), b, a))
+        return [best, place.index + number.to(i64) * place.spacing]
+
+    def finish(self, state: State, count: Value, ddof: Value) -> Value:
+        return state[1]

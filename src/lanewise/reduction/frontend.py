@@ -1,0 +1,171 @@
+"""The public reductions. They take NumPy's arguments, in NumPy's order, and give its dtypes."""
+
+import math
+from collections.abc import Callable
+from functools import lru_cache
+from typing import Any, TypeAlias
+
+import numpy as np
+from numpy.typing import DTypeLike
+
+from lanewise.operands.dtypes import FLOATS, Array, DType
+from lanewise.operands.expression import Expression, as_element, trace
+from lanewise.operands.intake import check_real
+from lanewise.reduction.arguments import as_result_dtype, real_values
+from lanewise.reduction.driver import run
+
+Axes: TypeAlias = int | tuple[int, ...] | None
+
+
+def sum(
+    a: Any,
+    axis: Axes = None,
+    dtype: DTypeLike | None = None,
+    out: Array | None = None,
+    keepdims: bool = False,
+) -> Any:
+    """The sum. Its rounding error does not grow with the number of elements."""
+    return run("sum", a, axis, dtype, out, keepdims)
+
+
+def prod(
+    a: Any,
+    axis: Axes = None,
+    dtype: DTypeLike | None = None,
+    out: Array | None = None,
+    keepdims: bool = False,
+) -> Any:
+    """The product. It overflows or underflows only if the exact product does."""
+    return run("prod", a, axis, dtype, out, keepdims)
+
+
+def mean(
+    a: Any,
+    axis: Axes = None,
+    dtype: DTypeLike | None = None,
+    out: Array | None = None,
+    keepdims: bool = False,
+) -> Any:
+    """The mean; NaN for no elements."""
+    return run("mean", a, axis, dtype, out, keepdims)
+
+
+def nansum(
+    a: Any,
+    axis: Axes = None,
+    dtype: DTypeLike | None = None,
+    out: Array | None = None,
+    keepdims: bool = False,
+) -> Any:
+    """The sum, with NaN taken as zero."""
+    return run("nansum", a, axis, dtype, out, keepdims)
+
+
+def nanmean(
+    a: Any,
+    axis: Axes = None,
+    dtype: DTypeLike | None = None,
+    out: Array | None = None,
+    keepdims: bool = False,
+) -> Any:
+    """The mean of the elements that are not NaN; NaN if there are none."""
+    return run("nanmean", a, axis, dtype, out, keepdims)
+
+
+def var(
+    a: Any,
+    axis: Axes = None,
+    dtype: DTypeLike | None = None,
+    out: Array | None = None,
+    ddof: float = 0,
+    keepdims: bool = False,
+) -> Any:
+    """The sum of squared deviations from the mean, over the count less `ddof`."""
+    return run("var", a, axis, dtype, out, keepdims, ddof)
+
+
+def std(
+    a: Any,
+    axis: Axes = None,
+    dtype: DTypeLike | None = None,
+    out: Array | None = None,
+    ddof: float = 0,
+    keepdims: bool = False,
+) -> Any:
+    """The square root of `var`."""
+    return run("std", a, axis, dtype, out, keepdims, ddof)
+
+
+def min(a: Any, axis: Axes = None, out: Array | None = None, keepdims: bool = False) -> Any:
+    """The least element; NaN if any is NaN."""
+    return run("min", a, axis, None, out, keepdims)
+
+
+def max(a: Any, axis: Axes = None, out: Array | None = None, keepdims: bool = False) -> Any:
+    """The greatest element; NaN if any is NaN."""
+    return run("max", a, axis, None, out, keepdims)
+
+
+def nanmin(a: Any, axis: Axes = None, out: Array | None = None, keepdims: bool = False) -> Any:
+    """The least element that is not NaN; NaN if there is none."""
+    return run("nanmin", a, axis, None, out, keepdims)
+
+
+def nanmax(a: Any, axis: Axes = None, out: Array | None = None, keepdims: bool = False) -> Any:
+    """The greatest element that is not NaN; NaN if there is none."""
+    return run("nanmax", a, axis, None, out, keepdims)
+
+
+def argmin(a: Any, axis: int | None = None, out: Array | None = None, *, keepdims: bool = False) -> Any:
+    """The index of the first NaN, or else of the first least element; flat, in C order, without `axis`."""
+    return run("argmin", a, axis, None, out, keepdims)
+
+
+def argmax(a: Any, axis: int | None = None, out: Array | None = None, *, keepdims: bool = False) -> Any:
+    """The index of the first NaN, or else of the first greatest element; flat, in C order, without `axis`."""
+    return run("argmax", a, axis, None, out, keepdims)
+
+
+def reduce(
+    op: Callable[[Any, Any], Any],
+    x: Any,
+    *,
+    identity: float,
+    axis: Axes = None,
+    keepdims: bool = False,
+    dtype: DTypeLike | None = None,
+    out: Array | None = None,
+) -> Any:
+    """Reduces with `op(a, b)`, which must be associative and commutative, and keep `a` when `b` is `identity`.
+
+    `op` is traced and compiled, so it may use operators, `np.maximum`, `np.minimum` and `np.where`, but not
+    `if`. It computes in the dtype of `x`, or in `dtype`.
+    """
+    x = real_values("x", x)
+    check_real("x", x.dtype)
+    if dtype is not None:
+        x = x.astype(as_result_dtype(dtype), copy=False)
+    expression, start = trace(op, x.dtype), as_identity(identity, x.dtype)
+    _check_identity(expression, start, x.dtype)
+    return run((expression, start, repr(start)), x, axis, None, out, keepdims)
+
+
+def as_identity(given: Any, dtype: DType) -> int | float:
+    """An infinity stands for the end of an integer dtype's range."""
+    if dtype.kind in "iu" and isinstance(given, float) and math.isinf(given):
+        return int(np.iinfo(dtype).max if given > 0 else np.iinfo(dtype).min)
+    return as_element("identity", given, dtype)
+
+
+@lru_cache(maxsize=256)
+def _check_identity(op: Expression, identity: float, dtype: DType) -> None:
+    """Every lane starts from the identity, so a false one would be counted many times."""
+    element = np.float32 if dtype in FLOATS and dtype.itemsize == 2 else dtype.type
+    meanings = vars(np) | {"constant": element, "number": element, "truth": np.bool_}
+    with np.errstate(all="ignore"):
+        start = element(identity)
+        twice = op.evaluate(meanings, start, start)
+    if not np.array_equal(start, twice, equal_nan=True):
+        raise ValueError(
+            f"identity is {identity}, but op makes {twice} of two of them; it must change nothing"
+        )

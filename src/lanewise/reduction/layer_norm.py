@@ -1,0 +1,143 @@
+"""Layer normalisation, in three passes over each row while it is in cache."""
+
+import math
+from typing import Any
+
+import numpy as np
+
+from lanewise.isa import Isa
+from lanewise.jit import (
+    Value,
+    Var,
+    clip,
+    f32,
+    f64,
+    i64,
+    maximum,
+    multiply_add,
+    repeat_while,
+    sqrt,
+    when,
+)
+from lanewise.operands.dtypes import Array, DType, dtype_of
+from lanewise.operands.intake import check_real
+from lanewise.reduction.arguments import as_finite, float_result, real_values
+from lanewise.reduction.elements import float_type
+from lanewise.reduction.extremes import Extreme
+from lanewise.reduction.line import Form, Line, Work
+from lanewise.reduction.line_plan import Extent, Launch, LinePlan
+from lanewise.reduction.sums import Sum, Total
+from lanewise.runtime import Plans, Settings, Task, current_settings, kernel
+
+_NANOSECONDS_PER_ELEMENT = 0.25
+_TASK_ELEMENTS = 1 << 12
+_plans: Plans[tuple[LinePlan, DType]] = Plans()
+
+
+class _Moments:
+    """Of a row times `scale`. Its mean is `centre + offset`, which together hold more digits than one would."""
+
+    def __init__(self, line: Line, length: Value, eps: Value) -> None:
+        self._line, self._length, self._type = line, length, line.vector.element
+        self.scale, self.centre, self.offset = (Var(start, self._type) for start in (1, 0, 0))
+        self.spread = Var(0.0)
+        """The variance plus eps."""
+        passes_left = Var(2)
+        for _ in repeat_while(lambda: passes_left > 0):
+            self._measure(eps)
+            least = 2.0**-100 if self._type == f32 else 2.0**-900
+            passes_left.set((passes_left - 1) * (~((self.spread > least) & (self.spread < math.inf))).to(i64))
+            with when(passes_left > 0):
+                self.scale.set(self._scale_to_one())
+
+    def deviation(self, at: Value, rest: Value | None) -> Value:
+        return multiply_add(self._line.load(at, rest), self.scale, -self.centre)
+
+    def _measure(self, eps: Value) -> None:
+        line, type, share = self._line, self._type, 1 / self._length.to(f64)
+        total, scale = Total(type), self.scale.to(f64)
+
+        def moments(at: Value, rest: Value | None) -> list[Value]:
+            line.prefetch(at)
+            deviation = self.deviation(at, rest)
+            return [deviation, deviation * deviation]
+
+        self.centre.set(line.element(0)[0] * self.scale)
+        [first] = line.reduce([Sum(type)], self._length, lambda at, rest: [self.deviation(at, rest)])
+        self.centre.set(self.centre + (total.value(first) * share).to(type))
+        offset, square = (total.value(s) * share for s in line.reduce([Sum(type)] * 2, self._length, moments))
+        self.offset.set(offset.to(type))
+        self.spread.set(maximum(0.0, square - offset * offset) + eps * scale * scale)
+
+    def _scale_to_one(self) -> Value:
+        """A power of two, for a row whose squares overflow or underflow."""
+        line = self._line
+        [[peak]] = line.reduce(
+            [Extreme(self._type, True)], self._length, lambda at, rest: [abs(line.load(at, rest))]
+        )
+        limit = 126 if self._type == f32 else 1022
+        exponent = clip(1023 - (peak.to(f64).view(i64) >> 52 & 0x7FF), -limit, limit)
+        return (exponent + 1023 << 52).view(f64).to(self._type)
+
+
+@kernel
+def normalise_rows(task: Task, isa: Isa, form: Form, has_weight: bool, has_bias: bool) -> None:
+    type = float_type(form.result)
+    work = Work(task, isa, form, type)
+    weight, bias, eps = task.pointer(type), task.pointer(type), task.real()
+    length, lanes = work.lines.length, isa.lanes(type)
+    for line in work.strips():
+        moments = _Moments(line, length, eps)
+        factor = (1 / sqrt(moments.spread)).to(type)
+        shift = -moments.offset * factor
+        for at, rest in line.pieces(length):
+            y = multiply_add(moments.deviation(at, rest), factor, shift)
+            if has_weight or has_bias:
+                gain = weight.load(at, lanes, rest) if has_weight else 1
+                y = multiply_add(y, gain, bias.load(at, lanes, rest) if has_bias else -0.0)
+            line.store(at, y, rest)
+
+
+def _plan(settings: Settings, x: Array, has_weight: bool, has_bias: bool) -> tuple[LinePlan, DType]:
+    check_real("x", x.dtype)
+    if x.ndim == 0:
+        raise ValueError("x is a scalar, but layer_norm needs an axis to normalise")
+    result = float_result(x.dtype)
+
+    def launch(extent: Extent) -> Launch:
+        rows = normalise_rows(settings.isa, Form(x.dtype, result, along=True), has_weight, has_bias)
+        cut = extent.cut(1, extent.length, _TASK_ELEMENTS)
+        threads = settings.threads_for(extent.size * _NANOSECONDS_PER_ELEMENT)
+        return Launch(rows.launch, threads, cut.tasks, 0, 0, cut.lines)
+
+    return LinePlan(x, x.ndim - 1, result, launch, in_place=True, innermost=True), dtype_of(
+        float_type(result)
+    )
+
+
+def _as_row(name: str, given: Any, shape: tuple[int, ...], dtype: DType) -> Array | None:
+    if given is None:
+        return None
+    if type(given) is not np.ndarray or given.dtype is not dtype:
+        given = real_values(name, given)
+        check_real(name, given.dtype)
+    if given.shape != shape:
+        raise ValueError(f"{name} has shape {given.shape}, but the last axis of x needs {shape}")
+    return np.ascontiguousarray(given, dtype)
+
+
+def layer_norm(
+    x: Any, weight: Any = None, bias: Any = None, *, eps: float = 1e-5, out: Array | None = None
+) -> Array:
+    """`(x - mean) / sqrt(var + eps) * weight + bias`, with the mean and variance over the last axis."""
+    if type(x) is not np.ndarray or not x.dtype.isnative:
+        x = real_values("x", x)
+    if (type(eps) is not float or not 0 <= eps < math.inf) and (eps := as_finite("eps", eps)) < 0:
+        raise ValueError(f"eps must be zero or more, not {eps}")
+    settings, shape = current_settings(), x.shape
+    key = settings, x.dtype, shape, x.strides, weight is None, bias is None
+    plan, dtype = _plans.get(key) or _plans.remember(
+        key, _plan(settings, x, weight is not None, bias is not None)
+    )
+    row = shape[-1:]
+    return plan.run(x, out, _as_row("weight", weight, row, dtype), _as_row("bias", bias, row, dtype), eps)

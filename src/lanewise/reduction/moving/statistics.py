@@ -1,0 +1,132 @@
+"""What a moving window computes. Nothing here subtracts an element that has left the window."""
+
+import math
+from dataclasses import dataclass
+
+from lanewise.jit import Type, Value, constant, is_nan, maximum, multiply_add, sqrt, where
+from lanewise.reduction.extremes import Extreme
+from lanewise.reduction.reducer import State
+
+
+@dataclass(frozen=True)
+class Statistic:
+    """The moving sum, and the base of the others.
+
+    A pivot is an element of every window that a state is used for, if that window has any.
+    """
+
+    type: Type
+
+    def identity(self) -> State:
+        return [constant(self.type, -0.0)]
+
+    def of(self, x: Value, pivot: Value) -> State:
+        return [x]
+
+    def merge(self, a: State, b: State) -> State:
+        return [p + q for p, q in zip(a, b)]
+
+    def merge_numbers(self, a: State, b: State) -> State:
+        """For states that no NaN has entered."""
+        return self.merge(a, b)
+
+    def moved(self, state: State, count: Value, shift: Value) -> State:
+        """The state about a pivot that is lower by `shift`."""
+        return state
+
+    def finish(self, state: State, count: Value, ddof: Value) -> Value:
+        return state[0]
+
+
+@dataclass(frozen=True)
+class Mean(Statistic):
+    def finish(self, state: State, count: Value, ddof: Value) -> Value:
+        return state[0] / count
+
+
+@dataclass(frozen=True)
+class Peak(Statistic):
+    greatest: bool
+
+    def identity(self) -> State:
+        return Extreme(self.type, self.greatest).identity()
+
+    def merge(self, a: State, b: State) -> State:
+        return Extreme(self.type, self.greatest).merge(a, b)
+
+    def merge_numbers(self, a: State, b: State) -> State:
+        return [Extreme(self.type, self.greatest).pick(a[0], b[0])]
+
+
+@dataclass(frozen=True)
+class Spread(Statistic):
+    """The sums of the deviations from the pivot and of their squares."""
+
+    root: bool
+
+    def identity(self) -> State:
+        return super().identity() * 2
+
+    def of(self, x: Value, pivot: Value) -> State:
+        deviation = x - pivot
+        return [deviation, deviation * deviation]
+
+    def moved(self, state: State, count: Value, shift: Value) -> State:
+        total = multiply_add(count, shift, state[0])
+        return [total, multiply_add(shift, state[0] + total, state[1])]
+
+    def finish(self, state: State, count: Value, ddof: Value) -> Value:
+        squares = maximum(0.0, state[1] - state[0] * (state[0] * (1 / count)))
+        variance = squares * where(count > ddof, 1 / (count - ddof), math.nan)
+        return sqrt(variance) if self.root else variance
+
+
+@dataclass(frozen=True)
+class Window:
+    """A statistic and its rule for NaN.
+
+    If a window must be full, NaN simply spreads. Otherwise it is left out, and a last field counts the rest.
+    """
+
+    statistic: Statistic
+    skips_nan: bool
+
+    @property
+    def has_pivot(self) -> bool:
+        return isinstance(self.statistic, Spread)
+
+    @property
+    def _counter(self) -> Type:
+        return (
+            Type("signed", self.statistic.type.bits)
+            if self.statistic.type.bits == 32
+            else self.statistic.type
+        )
+
+    def identity(self) -> State:
+        return self.statistic.identity() + [constant(self._counter, 0)] * self.skips_nan
+
+    def of(self, x: Value, pivot: Value) -> State:
+        state = self.statistic.of(x, pivot)
+        if not self.skips_nan:
+            return state
+        one = constant(self._counter, 1)
+        return [where(is_nan(x), nothing, field) for nothing, field in zip(self.identity(), [*state, one])]
+
+    def merge(self, a: State, b: State) -> State:
+        if not self.skips_nan:
+            return self.statistic.merge(a, b)
+        return [*self.statistic.merge_numbers(a[:-1], b[:-1]), a[-1] + b[-1]]
+
+    def join(self, a: State, a_pivot: Value, b: State, b_pivot: Value) -> State:
+        """Merges states whose pivots may differ."""
+        if self.skips_nan and self.has_pivot:
+            shift = where((a[-1] > 0) & (b[-1] > 0), a_pivot - b_pivot, 0.0)
+            a = [*self.statistic.moved(a[:-1], a[-1], shift), a[-1]]
+        return self.merge(a, b)
+
+    def finish(self, state: State, window: Value, min_count: Value, ddof: Value) -> Value:
+        if not self.skips_nan:
+            return self.statistic.finish(state, window.to(self.statistic.type), ddof)
+        value = self.statistic.finish(state[:-1], state[-1], ddof)
+        return where(state[-1] >= min_count.to(self._counter), value, math.nan)

@@ -1,0 +1,83 @@
+"""Softmax, in three passes over each line while it is in cache."""
+
+from typing import Any
+
+import numpy as np
+
+from lanewise.epilogue.functions import exp
+from lanewise.isa import Isa
+from lanewise.jit import Value
+from lanewise.operands.dtypes import Array
+from lanewise.operands.intake import check_real
+from lanewise.reduction.arguments import as_axis, float_result, real_values
+from lanewise.reduction.elements import float_type
+from lanewise.reduction.extremes import Extreme
+from lanewise.reduction.line import Form, Line, Work, line_lanes
+from lanewise.reduction.line_plan import Extent, Launch, LinePlan
+from lanewise.reduction.reducer import State
+from lanewise.reduction.sums import Sum, Total
+from lanewise.runtime import Plans, Settings, Task, current_settings, kernel
+
+_NANOSECONDS_PER_ELEMENT = 0.4
+_TASK_ELEMENTS = 1 << 12
+_plans: Plans[LinePlan] = Plans()
+
+
+class _Peak(Extreme):
+    """It may lose a NaN, which reaches the result through the sum."""
+
+    def merge(self, a: State, b: State) -> State:
+        return [self.pick(a[0], b[0])]
+
+
+@kernel
+def softmax_lines(task: Task, isa: Isa, form: Form) -> None:
+    type = float_type(form.result)
+    work = Work(task, isa, form, type)
+    length = work.lines.length
+    result_holds_terms = form.result.itemsize == type.bytes
+
+    def normalise(line: Line) -> None:
+        [[peak]] = line.reduce([_Peak(type, greatest=True)], length, lambda at, rest: [line.load(at, rest)])
+
+        def term(at: Value, rest: Value | None) -> list[Value]:
+            line.prefetch(at)
+            power = exp(line.load(at, rest) - peak)
+            if result_holds_terms:
+                line.store(at, power, rest)
+            return [power]
+
+        [total] = line.reduce([Sum(type)], length, term)
+        factor = 1 / Total(type).value(total).to(type)
+        for at, rest in line.pieces(length):
+            power = line.written().load(at, rest) if result_holds_terms else term(at, rest)[0]
+            line.store(at, power * factor, rest)
+
+    for line in work.strips():
+        normalise(line)
+
+
+def _plan(settings: Settings, x: Array, axis: Any) -> LinePlan:
+    check_real("x", x.dtype)
+    result = float_result(x.dtype)
+
+    def launch(extent: Extent) -> Launch:
+        form = Form(x.dtype, result, extent.inner == 1)
+        cut = extent.cut(
+            4 * line_lanes(settings.isa, float_type(result), form.along), extent.length, _TASK_ELEMENTS
+        )
+        threads = settings.threads_for(extent.size * _NANOSECONDS_PER_ELEMENT)
+        return Launch(softmax_lines(settings.isa, form).launch, threads, cut.tasks, 0, 0, cut.lines)
+
+    return LinePlan(x, as_axis(axis, x.ndim), result, launch, in_place=True)
+
+
+def softmax(x: Any, axis: int = -1, *, out: Array | None = None) -> Array:
+    """`exp(x) / sum(exp(x))` along `axis`, without overflow. An element of -inf gets 0."""
+    if type(x) is not np.ndarray or not x.dtype.isnative:
+        x = real_values("x", x)
+    if type(axis) is not int:
+        axis = as_axis(axis, x.ndim)
+    settings = current_settings()
+    key = settings, x.dtype, x.shape, x.strides, axis
+    return (_plans.get(key) or _plans.remember(key, _plan(settings, x, axis))).run(x, out)
