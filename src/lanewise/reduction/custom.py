@@ -11,7 +11,7 @@ from lanewise.reduction.reducer import Reducer, State
 
 
 def _floor_divide(a: Value, b: Value) -> Value:
-    """As in NumPy, dividing by zero gives zero. The processor would trap, and on the least integer over -1."""
+    """As in NumPy, dividing by zero gives zero. That would trap, as would the least integer over -1."""
     minus_one = b == -1 if b.type.kind == "signed" else constant(boolean, False)
     divisor = where((b == 0) | minus_one, 1, b)
     quotient = a // divisor

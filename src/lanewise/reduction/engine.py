@@ -220,7 +220,7 @@ def reduce_blocks(task: Task, isa: Isa, reducer: Reducer, source: Source, result
 def reduce_few(
     task: Task, isa: Isa, reducer: Reducer, source: Source, result: DType, count: int, interleaved: bool
 ) -> None:
-    """Each output is one step over one run of `count` elements. `interleaved` runs follow each other closely."""
+    """Each output is one step over one run of `count` elements. `interleaved` runs lie end to end."""
     reduction = _Reduction(task, isa, reducer, source, result)
     layout, lanes = reduction.layout, reduction.lanes
     stride_bytes = (

@@ -136,7 +136,7 @@ def reduce(
     dtype: DTypeLike | None = None,
     out: Array | None = None,
 ) -> Any:
-    """Reduces with `op(a, b)`, which must be associative and commutative, and keep `a` when `b` is `identity`.
+    """Reduces with `op(a, b)`, which is associative and commutative, and keeps `a` when `b` is `identity`.
 
     `op` is traced and compiled, so it may use operators, `np.maximum`, `np.minimum` and `np.where`, but not
     `if`. It computes in the dtype of `x`, or in `dtype`.

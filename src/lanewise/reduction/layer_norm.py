@@ -35,7 +35,7 @@ _plans: Plans[tuple[LinePlan, DType]] = Plans()
 
 
 class _Moments:
-    """Of a row times `scale`. Its mean is `centre + offset`, which together hold more digits than one would."""
+    """Of a row times `scale`. Its mean is `centre + offset`, which hold more digits than one number."""
 
     def __init__(self, line: Line, length: Value, eps: Value) -> None:
         self._line, self._length, self._type = line, length, line.vector.element

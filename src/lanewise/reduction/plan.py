@@ -1,4 +1,4 @@
-"""From an array's shape and strides to a launch of the engine. Only the thread count depends on the settings."""
+"""From an array's shape and strides to a launch of the engine. The cut ignores the thread count."""
 
 import math
 from collections.abc import Callable
@@ -75,7 +75,7 @@ class Problem:
 
     @cached_property
     def _innermost_first(self) -> list[int]:
-        return sorted(reversed(range(len(self.shape))), key=lambda axis: _distance(self.strides[axis]))
+        return sorted(range(len(self.shape)), key=lambda axis: (_distance(self.strides[axis]), -axis))
 
     def result_strides(self, keepdims: bool) -> tuple[int, ...]:
         """The result is dense, with its axes in the input's order in memory."""

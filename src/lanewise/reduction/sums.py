@@ -104,7 +104,7 @@ class NanMean(Sum):
 
 @dataclass(frozen=True)
 class Rescaled(Reducer):
-    """Runs a reducer on the elements and on scaled copies, which stand in where it overflows or underflows."""
+    """Runs a reducer on the elements and on scaled copies, which stand in where it leaves the range."""
 
     inner: Reducer
     exponents: tuple[int, ...]

@@ -95,7 +95,7 @@ class Variance(Reducer):
 
 @dataclass(frozen=True)
 class SteadyVariance(Reducer):
-    """The update of Chan, Golub and LeVeque on a count, a mean and the squares about it. It cancels nothing."""
+    """The update of Chan, Golub and LeVeque on a count, a mean and the squares about it."""
 
     root: bool = False
 

@@ -128,5 +128,5 @@ def move_std(
     *,
     out: Array | None = None,
 ) -> Array:
-    """The standard deviation of the numbers among the last `window` elements; NaN if fewer than `min_count`."""
+    """The square root of `move_var`."""
     return _move("std", a, window, min_count, axis, out, as_finite("ddof", ddof))
