@@ -3,13 +3,8 @@
 import math
 
 from lanewise.sparse.krylov.arnoldi import BASIS, Arnoldi
-from lanewise.sparse.krylov.rounds import NON_FINITE, Progress, Stop
+from lanewise.sparse.krylov.rounds import NON_FINITE, SINGULAR, Progress, Stop
 from lanewise.sparse.krylov.space import CORRECTION, Space
-
-_SINGULAR = Stop(
-    "breakdown",
-    "The matrix or the preconditioner is singular to working precision, and b is out of its range.",
-)
 
 
 def slots_needed(restart: int) -> int:
@@ -80,7 +75,7 @@ class RestartedGmres:
         start = self._basis.start()
         if not 0 < start < math.inf:
             space.rescale(CORRECTION, 0.0)
-            return _SINGULAR if start == 0 else NON_FINITE
+            return SINGULAR if start == 0 else NON_FINITE
         self.advanced = start * progress.unit < self._lowest_start * (1 - 100 * space.epsilon)
         self._lowest_start = min(self._lowest_start, start * progress.unit)
         # A cycle sees only the preconditioned norm. Where that has misled, ask for a larger fall next time.
@@ -100,8 +95,8 @@ class RestartedGmres:
             independent = problem.append(column, below)
             progress.step(norm * (problem.residual / start), problem.residual)
             if not independent:
-                self.stagnation = _SINGULAR
-                stop = _SINGULAR if count == 1 else None
+                self.stagnation = SINGULAR
+                stop = SINGULAR if count == 1 else None
             if problem.residual <= goal or exhausted or not independent:
                 break
         self._met_goal = problem.residual <= goal

@@ -19,6 +19,10 @@ class Stop(NamedTuple):
 
 
 NON_FINITE = Stop("non-finite", "A product with the matrix or the preconditioner gave NaN or overflowed.")
+SINGULAR = Stop(
+    "breakdown",
+    "The matrix or the preconditioner is singular to working precision, and b is out of its range.",
+)
 _OUT_OF_STEPS = Stop("maxiter", "Raise maxiter, or use a stronger preconditioner.")
 
 
@@ -104,8 +108,11 @@ def iterate(method: Method, limits: Limits, progress: Progress, *, from_zero: bo
         if not residual < math.inf:
             stop = stop or NON_FINITE
         elif stop is None and (progress.steps >= limits.steps or rounds >= limits.rounds):
-            # A cut-off iterate is wanted as it is: CG lowers the error even while the residual rises.
-            return _OUT_OF_STEPS, history[-1]
+            # A cut-off iterate is wanted as it is: CG lowers the error even while the residual rises,
+            # which it can do by the root of the condition number at most.
+            if residual * math.sqrt(space.epsilon) <= best:
+                return _OUT_OF_STEPS, history[-1]
+            stop = SINGULAR
         elif idle >= method.patience:
             stop = stop or method.stagnation
         if stop is not None:
