@@ -7,7 +7,7 @@ from scipy.sparse.linalg import LinearOperator
 
 from lanewise.sparse import inputs
 from lanewise.sparse.backend import Array, Csr, LocalRows
-from lanewise.sparse.native.packed import sliced, times_vector
+from lanewise.sparse.native.packed import packed, times_vector
 from lanewise.sparse.system import sparse_system
 
 
@@ -18,7 +18,7 @@ class Matrix(LinearOperator):
         self._csr = inputs.as_system_matrix(A, "A", copy=True)
         self._rows = LocalRows(self._csr)
         self._system = sparse_system(self._rows)
-        sliced(self._rows, self._csr.dtype)
+        packed(self._rows, self._csr.dtype)
         super().__init__(self._csr.dtype, self._csr.shape)  # type: ignore[call-arg]
 
     @property

@@ -83,6 +83,10 @@ def checked_function(function: Callable[[Array], Any], dtype: DType, name: str) 
         result = np.asarray(function(vector))
         if result.dtype.kind == "c" and dtype.kind != "c":
             raise TypeError(f"{name} returned {result.dtype} values in a {dtype} system; make b complex")
+        if result.size != len(vector):
+            raise ValueError(
+                f"{name} returned the shape {result.shape} for a vector of {len(vector)} entries"
+            )
         return result.reshape(len(vector))
 
     return apply

@@ -6,9 +6,11 @@ import numpy as np
 
 from lanewise.runtime import current_settings
 from lanewise.sparse.backend import Array, DType, LocalRows
-from lanewise.sparse.native import packed, passes
-from lanewise.sparse.native.memory import LINE_BYTES, aligned_zeros
+from lanewise.sparse.native import passes
+from lanewise.sparse.native.memory import aligned_rows
 from lanewise.sparse.native.numbers import FIELDS
+from lanewise.sparse.native.packed import packed
+from lanewise.sparse.native.products import Format, Vector
 from lanewise.sparse.native.sums import scratch_bytes
 
 _BYTES_PER_NANOSECOND = 64
@@ -24,11 +26,8 @@ class _Vectors:
     def __init__(self, rows: int, shared: int, dtype: DType, slots: int) -> None:
         self._settings, self._field, self._rows = current_settings(), FIELDS[dtype.char], rows
         padded = self._padded = _round_up(rows, passes.PADDING)
-        # An odd number of cache lines apart, so that the slots of a basis do not compete for cache sets.
-        lines = -(-(padded + shared) * dtype.itemsize // LINE_BYTES) | 1
-        stride = lines * LINE_BYTES // dtype.itemsize
-        self._vectors = aligned_zeros(slots * stride, dtype).reshape(slots, stride)
-        self._address, self._stride_bytes = self._vectors.ctypes.data, lines * LINE_BYTES
+        self._vectors = aligned_rows(slots, padded + shared, dtype)
+        self._address, self._stride_bytes = self._vectors.ctypes.data, self._vectors.strides[0]
         self._wide = np.dtype(np.complex128 if dtype.kind == "c" else np.float64)
         self._pairs = np.zeros((slots, 2), self._wide)
         self._results = self._pairs.reshape(-1).view(np.float64)
@@ -37,7 +36,7 @@ class _Vectors:
         tasks = self._tasks = -(-padded // task_rows)
         self._space = passes.Workspace.pack(
             vectors=self._address,
-            stride=stride,
+            stride=self._vectors.shape[1],
             rows=padded,
             task_rows=task_rows,
             tasks=tasks,
@@ -117,14 +116,10 @@ class MatrixBackend(_Vectors):
     def __init__(self, rows: LocalRows, dtype: DType, slots: int) -> None:
         self._shared = 0 if rows.foreign is None else rows.foreign.shape[1]
         super().__init__(rows.owned.shape[0], self._shared, dtype, slots)
-        self._owned, self._foreign = packed.sliced(rows, dtype), packed.listed_foreign(rows, dtype)
-        self._wanted = rows.wanted
+        self._packed, self._wanted = packed(rows, dtype), rows.wanted
 
     def product(self, source: int, target: int, scale: int | None) -> float:
-        diagonal = None if scale is None else self._at(scale)
-        return self._owned.multiply(
-            self._settings, self._at(source), self._at(target), diagonal, self._results
-        )
+        return self._multiply(self._packed.owned, self._at(source), source, target, scale)
 
     def incoming(self, source: int) -> Array:
         return self._vectors[source, self._padded : self._padded + self._shared]
@@ -133,7 +128,13 @@ class MatrixBackend(_Vectors):
         return self.read(source)[self._wanted]
 
     def add_foreign(self, source: int, target: int, scale: int | None) -> float:
-        if self._foreign is None:
-            return 0.0
+        return self._multiply(self._packed.foreign, self.incoming(source), source, target, scale)
+
+    def _multiply(
+        self, parts: list[Format], operand: Vector, source: int, target: int, scale: int | None
+    ) -> float:
         x, y, diagonal = self._at(source), self._at(target), None if scale is None else self._at(scale)
-        return self._foreign.add(self._settings, self.incoming(source), x, y, diagonal, self._results)
+        dot = 0.0
+        for part in parts:
+            dot += part.multiply(self._settings, operand, x, y, diagonal, self._results)
+        return dot

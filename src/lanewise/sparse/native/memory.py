@@ -1,13 +1,17 @@
-"""Zeroed memory that starts on a cache line."""
+"""Zeroed memory for arrays that are streamed side by side."""
 
 import numpy as np
 
 from lanewise.sparse.backend import Array, DType
 
-LINE_BYTES = 64
+_LINE_BYTES = 64
 
 
-def aligned_zeros(count: int, dtype: DType) -> Array:
-    """Pages that nobody writes cost nothing, as with `np.zeros`."""
-    raw = np.zeros(count * dtype.itemsize + LINE_BYTES, np.uint8)
-    return np.ndarray(count, dtype, raw, -raw.ctypes.data % LINE_BYTES)
+def aligned_rows(count: int, least_length: int, dtype: DType) -> Array:
+    """Rows that start an odd number of cache lines apart, so that they do not compete for cache sets.
+
+    Pages that nobody writes cost nothing, as with `np.zeros`.
+    """
+    row_bytes = (-(-least_length * dtype.itemsize // _LINE_BYTES) | 1) * _LINE_BYTES
+    raw = np.zeros(count * row_bytes + _LINE_BYTES, np.uint8)
+    return np.ndarray((count, row_bytes // dtype.itemsize), dtype, raw, -raw.ctypes.data % _LINE_BYTES)

@@ -14,6 +14,7 @@ from lanewise.jit import (
     f64,
     fold_lanes,
     from_scalars,
+    i64,
     interleave,
     multiply_add,
     shuffle,
@@ -77,8 +78,11 @@ class Number:
     def is_nonzero(self) -> Value:
         return self.parts[0] != 0 if len(self.parts) == 1 else (self.parts[0] != 0) | (self.parts[1] != 0)
 
-    def only_where(self, mask: Value) -> "Number":
-        return self.map(lambda part: where(mask, part, 0))
+    def where(self, mask: Value, otherwise: "Number") -> "Number":
+        return Number(*(where(mask, a, b) for a, b in zip(self.parts, otherwise.parts, strict=True)))
+
+    def lane(self, lane: Int) -> "Number":
+        return self.map(lambda part: part[lane])
 
     def lane_sum(self) -> "Number":
         return self.map(lambda part: fold_lanes(part, lambda a, b: a + b))
@@ -142,11 +146,11 @@ class Numbers:
         mixed = number.parts[0] if self.field.parts == 1 else interleave(number.parts)
         (self + index).pointer.store(0, mixed)
 
-    def pick(self, indices: list[Value]) -> Number:
+    def pick(self, indices: Pointer, lanes: int) -> Number:
         """By scalar loads, which beat the gather instruction on many processors."""
-        return Number(*map(from_scalars, zip(*(self[index].parts for index in indices))))
+        return Number(*map(from_scalars, zip(*(self[indices[k].to(i64)].parts for k in range(lanes)))))
 
     def prefetch(self, index: Int, count: int, ahead_bytes: int) -> None:
-        """Ask for the cache lines that lie `ahead_bytes` past `count` numbers at `index`."""
+        """Ask the second-level cache for the lines `ahead_bytes` past `count` numbers at `index`."""
         for line in range(0, count * self.field.bytes, 64):
-            (self + index).pointer.offset_bytes(ahead_bytes + line).prefetch()
+            (self + index).pointer.offset_bytes(ahead_bytes + line).prefetch(level=2)

@@ -1,15 +1,14 @@
 """The fused passes over vectors, which are padded with zeros to a multiple of `PADDING`: no tails."""
 
-from collections.abc import Iterator
-
 from lanewise.isa import Isa
-from lanewise.jit import Int, Pointer, Record, Value, f64, i64, loop, minimum, when
+from lanewise.jit import Int, Pointer, Record, Value, f64, i64, loop, maximum, minimum, switch, where
 from lanewise.runtime import Task, kernel
 from lanewise.sparse.native.numbers import Field, Number, Numbers, RealDot, Sum
 from lanewise.sparse.native.sums import own_sums
 
 PADDING = 64
-AHEAD_BYTES = 1024
+STREAMS = 4
+"""How many slots of a block are read at once. With many more, the hardware prefetches worse."""
 
 
 class Workspace(Record):
@@ -42,12 +41,6 @@ class _Pass:
     def sums(self, count: Int) -> Pointer:
         return own_sums(self._task, 1, self._space.tasks, count, self._space.results.cast(f64))
 
-    def sweep(self, lanes: int, *streams: Numbers) -> Iterator[Value]:
-        for row in loop(0, self.rows, lanes):
-            for stream in streams:
-                stream.prefetch(row, lanes, AHEAD_BYTES)
-            yield row
-
 
 def _lanes(isa: Isa, field: Field, registers: int) -> int:
     """Several registers at a time, so that a sum is several independent chains."""
@@ -58,7 +51,7 @@ def _lanes(isa: Isa, field: Field, registers: int) -> int:
 def multiply(task: Task, isa: Isa, field: Field) -> None:
     work, lanes = _Pass(task, field), _lanes(isa, field, 2)
     source, target, scale = (work.next_slot() for _ in range(3))
-    for row in work.sweep(lanes):
+    for row in loop(0, work.rows, lanes):
         target.store(row, scale.load(row, lanes) * source.load(row, lanes))
 
 
@@ -68,7 +61,7 @@ def update_residual(task: Task, isa: Isa, field: Field, scaled: bool) -> None:
     r, q, scale = (work.next_slot() for _ in range(3))
     alpha, partial = work.next_real(), work.sums(2)
     square, rho = RealDot(field, lanes), RealDot(field, lanes)
-    for row in work.sweep(lanes, r, q, *[scale] * scaled):
+    for row in loop(0, work.rows, lanes):
         residual = r.load(row, lanes).plus_product(-alpha, q.load(row, lanes))
         r.store(row, residual)
         square.add(residual, residual)
@@ -82,7 +75,7 @@ def update_direction(task: Task, isa: Isa, field: Field, scaled: bool) -> None:
     work, lanes = _Pass(task, field), _lanes(isa, field, 2)
     x, p, z, scale = (work.next_slot() for _ in range(4))
     alpha, beta = work.next_real(), work.next_real()
-    for row in work.sweep(lanes, x, p, z, *[scale] * scaled):
+    for row in loop(0, work.rows, lanes):
         direction, fresh = p.load(row, lanes), z.load(row, lanes)
         x.store(row, x.load(row, lanes).plus_product(alpha, direction))
         p.store(row, (scale.load(row, lanes) * fresh if scaled else fresh).plus_product(beta, direction))
@@ -91,14 +84,14 @@ def update_direction(task: Task, isa: Isa, field: Field, scaled: bool) -> None:
 @kernel
 def dots(task: Task, isa: Isa, field: Field) -> None:
     """The sums come out in pairs, one pair for each slot of the block."""
-    work, lanes, abreast = _Pass(task, field), isa.lanes(field.real), 4 // field.parts
+    work, lanes, abreast = _Pass(task, field), isa.lanes(field.real), STREAMS // field.parts
     start, count, targets = task.integer(), task.integer(), (work.next_slot(), work.next_slot())
     partial = Numbers(work.sums(2 * count * field.parts), Field(f64, field.parts))
     for first in loop(0, count, abreast):
         # The last group repeats its last vector, at no cost in traffic; the spare sums fall in the slack.
         group = [work.slot(start + minimum(first + k, count - 1)) for k in range(abreast)]
         totals = [[Sum(field, lanes) for _ in targets] for _ in group]
-        for row in work.sweep(lanes, *group):
+        for row in loop(0, work.rows, lanes):
             others = [target.load(row, lanes) for target in targets]
             for vector, pair in zip(group, totals):
                 conjugate = vector.load(row, lanes).conjugate()
@@ -110,18 +103,20 @@ def dots(task: Task, isa: Isa, field: Field) -> None:
 
 @kernel
 def combine(task: Task, isa: Isa, field: Field) -> None:
-    work, lanes = _Pass(task, field), _lanes(isa, field, 4)
-    target, keep, start, count = work.next_slot(), work.next_real(), task.integer(), task.integer()
+    """Sweeps the task's rows of the target, which stay in cache, once for each few slots of the block."""
+    work, lanes = _Pass(task, field), _lanes(isa, field, 2)
+    target, keep, start, count = work.next_slot(), task.real(), task.integer(), task.integer()
     weights = Numbers(task.pointer(f64), Field(f64, field.parts))
-    partial, square = work.sums(1), RealDot(field, lanes)
-    for row in work.sweep(lanes, target):
-        total = Sum(field, lanes)
-        for k in loop(count):
-            vector = work.slot(start + k)
-            vector.prefetch(row, lanes, AHEAD_BYTES)
-            total.add_product(weights[k].map(lambda part: part.to(field.real)), vector.load(row, lanes))
-        with when(keep.is_nonzero()):
-            total.add_product(keep, target.load(row, lanes))
-        target.store(row, total)
-        square.add(total, total)
-    partial[0] = square.result()
+    partial = work.sums(1)
+    for first in loop(0, maximum(count, 1), STREAMS):
+        kept, square = Number(where(first == 0, keep, 1.0).to(field.real)), RealDot(field, lanes)
+        for size in switch(minimum(count - first, STREAMS), range(STREAMS + 1)):
+            group = [work.slot(start + first + k) for k in range(size)]
+            factors = [weights[first + k].map(lambda part: part.to(field.real)) for k in range(size)]
+            for row in loop(0, work.rows, lanes):
+                total = kept * target.load(row, lanes).map(lambda part: where(kept.is_nonzero(), part, 0))
+                for factor, vector in zip(factors, group):
+                    total = total.plus_product(factor, vector.load(row, lanes))
+                target.store(row, total)
+                square.add(total, total)
+        partial[0] = square.result()
