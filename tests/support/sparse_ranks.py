@@ -1,0 +1,151 @@
+"""Checks that run on every rank: `python -m mpi4py -m support.sparse_ranks CHECK ARGUMENTS...`."""
+
+import sys
+import tracemalloc
+
+import numpy as np
+import pytest
+import scipy.sparse as sp
+from mpi4py import MPI
+from support.sparse_systems import SCIPY_STEPS, dominant, laplacian, random_values, tridiagonal, true_residual
+
+import lanewise as lw
+from lanewise import sparse
+from lanewise.runtime import usable_cores
+
+WORLD = MPI.COMM_WORLD
+
+
+class CountingComm(MPI.Intracomm):
+    sent, sums = [], []
+
+    def Isend(self, buffer, rank):
+        self.sent.append(buffer.nbytes)
+        return super().Isend(buffer, rank)
+
+    def Allreduce(self, *arguments):
+        self.sums.append(1)
+        return super().Allreduce(*arguments)
+
+    def Iallreduce(self, *arguments):
+        self.sums.append(1)
+        return super().Iallreduce(*arguments)
+
+
+def real_matrices(folder, idle_rank=None):
+    for name, (method, steps) in SCIPY_STEPS.items():
+        A = sparse.read_matrix(f"{folder}/{name}.mtx.gz")
+        b, parts = A @ np.ones(A.shape[0]), None
+        if idle_rank is not None:
+            parts = sparse.partition(A, WORLD.size - 1, "blocks")
+            parts += parts >= int(idle_rank)
+        matrix = sparse.distribute(A, WORLD, parts)
+        solution = sparse.solve(matrix, matrix.scatter(b))
+        assert (solution.method, solution.converged) == (method, True), name
+        assert solution.iterations <= 1.15 * steps, name
+        assert true_residual(A, WORLD.bcast(matrix.gather(solution.x)), b) <= 1.001e-8, name
+
+
+def traffic():
+    comm, A = CountingComm(WORLD.Dup()), dominant(300)
+    x = random_values(300, float)
+    for parts in (np.random.default_rng(0).integers(comm.size, size=300), np.arange(300) // 150 * 2):
+        matrix = sparse.distribute(A if comm.rank == 1 else None, comm, parts, root=1)
+        assert matrix.rows.tolist() == np.flatnonzero(parts == comm.rank).tolist()
+        local = matrix.scatter(x if comm.rank == 1 else None)
+        comm.sent.clear()
+        y = matrix.gather(matrix @ local)
+        assert (
+            WORLD.allreduce(sum(comm.sent)) == 8 * sparse.communication_volume(A, parts) == 8 * matrix.volume
+        )
+        assert np.allclose(y, A @ x) if comm.rank == 1 else y is None
+
+    chain = sparse.distribute(tridiagonal(3000), comm)
+    b, sums = np.ones(len(chain.rows)), []
+    comm.sent.clear()
+    chain @ b
+    assert comm.sent == [8] * (1 if comm.rank in (0, comm.size - 1) else 2)
+    sparse.solve(chain, b, method="gmres", maxiter=30, callback=lambda *_: sums.append(len(comm.sums)))
+    assert set(np.diff(sums)) == {3}
+
+
+def options():
+    A, b = dominant(90, np.complex64, hermitian=True), random_values(90, np.complex64)
+    matrix = sparse.distribute(A, WORLD)
+    local, mine = matrix.scatter(b), WORLD.rank == 1
+    mixed = [None, sp.eye_array(len(local)), lambda r: r][WORLD.rank % 3]
+    threads = []
+    results = [
+        sparse.solve(matrix, local, rtol=1e-5, preconditioner="ilu").x,
+        sparse.solve(matrix, local, rtol=1e-5, preconditioner=mixed, x0=local if mine else None).x,
+        sparse.solve(matrix, local, rtol=1e-5, callback=lambda *_: threads.append(lw.info().threads)).x,
+        sparse.cg(matrix, local, callback=abs if mine else None)[0],
+        sparse.gmres(matrix, local, M="jacobi")[0],
+    ]
+    for x in results:
+        assert x.dtype == np.complex64
+        assert true_residual(A, WORLD.bcast(matrix.gather(x)), b) <= 1.1e-5
+    assert max(threads) <= max(1, usable_cores() // WORLD.size)
+    for _ in range(3):  # what a matrix takes from MPI goes back with the user's communicator
+        comm = WORLD.Dup()
+        assert sparse.distribute(A, comm).shape == (90, 90)
+        comm.Free()
+
+
+def errors():
+    A, last = laplacian(4), WORLD.rank == WORLD.size - 1
+    matrix = sparse.distribute(A, WORLD)
+    rows, b = A[matrix.rows], np.ones(len(matrix.rows))
+    broken, hollow = rows.copy(), A.tolil()
+    broken.indices[0], hollow[40, 40] = 64, 0
+    scattered = sparse.distribute(hollow, WORLD, np.arange(64) % WORLD.size)
+
+    def fail(*arguments):
+        if last:
+            raise ValueError("from the user")
+        return arguments[0]
+
+    for words, call in [
+        ("square", lambda: sparse.DistributedMatrix(rows[1:] if last else rows, WORLD)),
+        ("square", lambda: sparse.distribute(A[1:], WORLD)),
+        ("is inf|is -inf", lambda: sparse.DistributedMatrix(rows * (np.inf if last else 1), WORLD)),
+        ("column index 64", lambda: sparse.DistributedMatrix(broken if last else rows, WORLD)),
+        ("64 parts", lambda: sparse.distribute(A, WORLD, np.arange(64))),
+        ("root is", lambda: sparse.distribute(A, WORLD, root=WORLD.rank)),
+        ("zero in row 40", lambda: sparse.solve(scattered, scattered.scatter(np.ones(64)))),
+        ("b has shape", lambda: sparse.solve(matrix, b[1:] if last else b)),
+        ("b has shape", lambda: matrix.scatter(np.ones(5))),
+        ("x has shape", lambda: matrix.gather(b[1:] if last else b)),
+        ("x has shape", lambda: matrix @ (b[1:] if last else b)),
+        ("rtol is -1", lambda: sparse.cg(matrix, b, rtol=-1 if last else 1e-5)),
+        ("different options", lambda: sparse.solve(matrix, b, maxiter=5 + last)),
+        ("from the user", lambda: sparse.solve(matrix, b, callback=fail)),
+        ("from the user", lambda: sparse.solve(matrix, b, preconditioner=fail)),
+        ("from the user", lambda: sparse.gmres(matrix, b, callback=fail, callback_type="x")),
+    ]:
+        with pytest.raises(ValueError, match=words):
+            call()
+    assert sparse.solve(matrix, b).converged
+
+
+def nothing_global():
+    size, small = 1_000_000, 500
+    start, stop = (small * rank for rank in (WORLD.rank, WORLD.rank + 1))
+    last = WORLD.rank == WORLD.size - 1
+    rows = sparse.generate_rows(tridiagonal(10), size, start, size if last else stop, pattern="five-band")
+    tracemalloc.start()
+    matrix = sparse.DistributedMatrix(rows, WORLD)
+    assert sparse.solve(matrix, np.ones(rows.shape[0]), maxiter=3, restart=3).iterations == 3
+    assert last or tracemalloc.get_traced_memory()[1] < size, tracemalloc.get_traced_memory()
+
+
+def behaviour():
+    for check in (traffic, options, errors, nothing_global):
+        check()
+
+
+if __name__ == "__main__":
+    globals()[sys.argv[1]](*sys.argv[2:])
+    WORLD.barrier()
+    if WORLD.rank == 0:
+        print("passed")
