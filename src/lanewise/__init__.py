@@ -5,6 +5,7 @@ from lanewise.gemm.frontend import matmul
 from lanewise.gemm.packed import PackedMatrix, pack
 from lanewise.operands.quantize import quantize
 from lanewise.operands.quantized import Quantized
+from lanewise.pooling import avg_pool, max_pool, rms_pool
 from lanewise.reduction.cumsum import cumsum
 from lanewise.reduction.frontend import (
     argmax,
@@ -35,11 +36,13 @@ __all__ = [
     "Requantize",
     "argmax",
     "argmin",
+    "avg_pool",
     "cumsum",
     "info",
     "layer_norm",
     "matmul",
     "max",
+    "max_pool",
     "mean",
     "min",
     "move_max",
@@ -56,6 +59,7 @@ __all__ = [
     "prod",
     "quantize",
     "reduce",
+    "rms_pool",
     "softmax",
     "std",
     "sum",

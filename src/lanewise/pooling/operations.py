@@ -1,0 +1,155 @@
+"""What a pool computes, apart from how the windows are walked.
+
+A partial result is a list of vectors. `merge` takes them in any order, so windows may share columns.
+"""
+
+import math
+from collections.abc import Sequence
+from typing import Literal, NamedTuple, TypeAlias
+
+from lanewise.isa import Isa
+from lanewise.jit import (
+    Int,
+    Pointer,
+    Type,
+    Value,
+    Var,
+    as_value,
+    constant,
+    f32,
+    f64,
+    i32,
+    i64,
+    is_nan,
+    maximum,
+    sqrt,
+    where,
+)
+from lanewise.operands.codes import to_codes
+from lanewise.operands.dtypes import CODES, FLOAT16, FLOAT64, FLOATS, DType, decode, encode, stored_type
+from lanewise.operands.windows import Geometry
+from lanewise.runtime import Task
+
+Kind: TypeAlias = Literal["max", "argmax", "mean", "rms"]
+Partial: TypeAlias = Sequence[Value]
+
+# Up to here a float32 sum of 8-bit codes, or of their squares, is exact, and one of floats loses little.
+_MOST_SINGLE_TAPS = 256
+
+
+class Operation(NamedTuple):
+    kind: Kind
+    source: DType
+    working: Type
+    result: DType
+    scales_by_lane: bool = False
+    """Whether the lanes of a vector are channels with scales and zero points of their own."""
+
+    @property
+    def averages(self) -> bool:
+        return self.kind in ("mean", "rms")
+
+    @property
+    def partial_types(self) -> list[Type]:
+        return [self.working, i64] if self.kind == "argmax" else [self.working]
+
+    def lanes(self, isa: Isa) -> int:
+        return min(map(isa.lanes, self.partial_types))
+
+
+def choose_operation(kind: Kind, source: DType, result: DType, geometry: Geometry) -> Operation:
+    if kind in ("max", "argmax"):
+        return Operation(kind, source, f32 if source in FLOATS[1:] else stored_type(source), result)
+    taps = math.prod(min(axis.taps, axis.inputs) for axis in geometry.axes)
+    squares_fit = source.itemsize == 1 or source == FLOAT16
+    sums_fit = squares_fit or source in FLOATS[1:]
+    single = (squares_fit if kind == "rms" else sums_fit) and result != FLOAT64 and taps <= _MOST_SINGLE_TAPS
+    return Operation(kind, source, f32 if single else f64, result)
+
+
+class Pooler:
+    """An operation inside a kernel, with the arrays that it reads and writes."""
+
+    def __init__(self, task: Task, isa: Isa, operation: Operation) -> None:
+        self.isa, self.operation = isa, operation
+        self.source = task.pointer(stored_type(operation.source))
+        self._target, self._indices = task.pointer(stored_type(operation.result)), task.pointer(i64)
+        self._source_scale, self._source_zero = task.pointer(f32), task.pointer(i32)
+        self._target_scale, self._target_zero = task.pointer(f32), task.pointer(i32)
+        self.first_scale = Var(0)
+        """Where the present line's scales and zero points start."""
+
+    def nothing(self, lanes: int) -> Partial:
+        working = self.operation.working.vector(lanes)
+        if self.operation.averages:
+            return [constant(working, 0)]
+        lowest = constant(working, -math.inf if working.is_float else working.limits[0])
+        return [lowest, constant(i64.vector(lanes), i64.limits[1])][: len(self.operation.partial_types)]
+
+    def lift(self, stored: Value, index: Int, channel: Int = 0) -> Partial:
+        """The partial result of single inputs, which lie at this flat `index`."""
+        kind, source, working, *_ = self.operation
+        x = decode(self.isa, source, stored, working)
+        if kind == "argmax":
+            return [x, as_value(index).broadcast(x.lanes)]
+        if self.operation.averages and source in CODES:
+            x = x - self._parameter(self._source_zero, channel, x.lanes).to(working)
+        return [x * x if kind == "rms" else x]
+
+    def merge(self, first: Partial, second: Partial) -> Partial:
+        a, b = first[0], second[0]
+        if self.operation.averages:
+            return [a + b]
+        if self.operation.kind == "max":
+            return [where(is_nan(a), a, maximum(a, b)) if a.type.is_float else maximum(a, b)]
+        # The first of equal values wins, but the last NaN, as in PyTorch.
+        earlier = second[1] < first[1]
+        wins = (b > a) | ((b == a) & earlier) | (is_nan(b) & ~(is_nan(a) & earlier))
+        return [where(wins, new, old) for new, old in zip(second, first)]
+
+    def add(self, total: Sequence[Var], partial: Partial) -> None:
+        assign(total, self.merge([part.get() for part in total], partial))
+
+    def write(
+        self, partial: Partial, count: Value, channel: Int, target_bytes: Value, index_bytes: Value
+    ) -> None:
+        """Store whole windows at these offsets. An average divides by `count`."""
+        value = self._average(partial[0], count, channel) if self.operation.averages else partial[0]
+        self._target.offset_bytes(target_bytes).store(0, encode(self.isa, self.operation.result, value))
+        if self.operation.kind == "argmax":
+            self._indices.offset_bytes(index_bytes).store(0, partial[1])
+
+    def _average(self, total: Value, count: Value, channel: Int) -> Value:
+        kind, source, working, result, _ = self.operation
+        count = count.to(working)
+        average = sqrt(total / count) if kind == "rms" else total / count
+        if result not in CODES:
+            return average
+        scale, zero = (
+            self._parameter(p, channel, total.lanes) for p in (self._target_scale, self._target_zero)
+        )
+        if source in FLOATS:
+            return to_codes(self.isa, average.to(f32), scale, zero, result)
+        step = scale.to(working) / self._parameter(self._source_scale, channel, total.lanes).to(working)
+        return to_codes(
+            self.isa, *((average, step) if kind == "rms" else (total, count * step)), zero, result
+        )
+
+    def _parameter(self, first: Pointer, channel: Int, lanes: int) -> Value:
+        if self.operation.scales_by_lane:
+            return first.load(self.first_scale + channel, lanes)
+        return first.load_constant(self.first_scale)
+
+
+def variables(partial: Partial) -> list[Var]:
+    return [Var(part) for part in partial]
+
+
+def assign(total: Sequence[Var], partial: Partial) -> None:
+    for variable, part in zip(total, partial):
+        variable.set(part)
+
+
+def store(planes: Sequence[Pointer], position: Int, partial: Partial) -> None:
+    for plane, part in zip(planes, partial):
+        plane.store(position, part)
