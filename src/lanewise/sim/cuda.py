@@ -4,7 +4,7 @@
 from types import SimpleNamespace
 from typing import Any
 
-from lanewise.sim import atomic, host, intrinsics, libdevice, types
+from lanewise.sim import atomic, host, intrinsics, libdevice, random, types
 from lanewise.sim.allocation import const, local, shared
 from lanewise.sim.barriers import GridGroup, syncthreads, syncthreads_and, syncthreads_count, syncthreads_or
 from lanewise.sim.device_arrays import (
@@ -52,6 +52,7 @@ from lanewise.sim.intrinsics import (
 )
 from lanewise.sim.kernels import jit
 from lanewise.sim.recording import current_warp_size
+from lanewise.sim.reduce import Reduce
 from lanewise.sim.scalars import Int32
 from lanewise.sim.state import NoThread, current
 from lanewise.sim.warps import (
@@ -79,6 +80,7 @@ mapped_array = managed_array = pinned_array
 mapped_array_like = pinned_array_like
 defer_cleanup = pinned
 close = profile_start = profile_stop = synchronize
+reduce = Reduce
 event = host.Event
 event_elapsed_time = host.Event.elapsed_time
 

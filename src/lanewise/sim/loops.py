@@ -77,6 +77,17 @@ def counting_steps(code: CodeType) -> CodeType | None:
         return None
 
 
+@lru_cache(maxsize=1024)
+def _jumps_to_itself(code: CodeType) -> bool:
+    return any("BACKWARD" in op.opname and op.argval == op.offset for op in dis.get_instructions(code))
+
+
+def _step_with_tracing_on(frame: FrameType) -> None:
+    """Other threads may run within a step. They inherit whether tracing is on, and a tracer has it off."""
+    sys.settrace(sys.gettrace())
+    step(frame)
+
+
 def tracer(codes: set[int]) -> Any:
     """A trace function that counts the backward jumps of the code objects with these ids."""
 
@@ -84,13 +95,14 @@ def tracer(codes: set[int]) -> Any:
         if id(frame.f_code) not in codes:
             return None
         previous = -1
+        frame.f_trace_opcodes = _jumps_to_itself(frame.f_code)  # `while True: pass` gives no line events
 
         def on_line(frame: FrameType, event: str, argument: Any) -> Any:
             nonlocal previous
-            if event == "line":
+            if event in ("line", "opcode"):
                 jumped_back, previous = frame.f_lasti <= previous, frame.f_lasti
                 if jumped_back:
-                    sys.call_tracing(step, (frame,))  # other threads may run in here, and must be traced
+                    sys.call_tracing(_step_with_tracing_on, (frame,))
             return on_line
 
         return on_line
