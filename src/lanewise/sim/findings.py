@@ -40,7 +40,7 @@ class Finding:
     cell: str | None = None
     count: int = 0
     threads: set[tuple[int, int]] = field(default_factory=set, repr=False)
-    _marks: list[Mark] = field(default_factory=list, repr=False)
+    _marks: dict[Any, Mark] = field(default_factory=dict, repr=False)
     _repeats: str = field(default="", repr=False)
 
     @property
@@ -89,7 +89,9 @@ class Findings:
         if len(finding.threads) < _MAX_LISTED:
             finding.threads.update(mark[:3:2] for mark in marks)
         if len(finding._marks) < _MAX_LISTED:
-            finding._marks += marks
+            for mark in marks:  # after the first time, one mark for each cell will do
+                is_news = finding.count == 1 or mark.offset is None
+                finding._marks.setdefault(mark if is_news else (mark[:2], mark[3:]), mark)
         return finding
 
     def __contains__(self, key: Hashable) -> bool:

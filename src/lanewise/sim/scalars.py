@@ -4,7 +4,7 @@ A plain `int` stands for an int64 and a plain `float` for a float64, which keeps
 """
 
 import operator
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Container, Iterator
 from ctypes import c_float
 from typing import Any, ClassVar
 
@@ -148,16 +148,20 @@ def typed(value: Any) -> Any:
     return cls.of(cls.base(value))
 
 
-def leaves(origin: Any) -> Iterator[Any]:
-    """The distinct leaves of an origin, latest first."""
+def origin_key(origin: Any) -> int:
+    return origin if type(origin) is int else -id(origin)
+
+
+def leaves(origin: Any, stop_at: Container[int] = ()) -> Iterator[Any]:
+    """The distinct leaves of an origin, latest first. A pair whose key is in `stop_at` counts as one."""
     pending, seen = [origin], set()
     while pending:
         node = pending.pop()
-        key = node if type(node) is int else -id(node)
+        key = origin_key(node)
         if node is None or key in seen:
             continue
         seen.add(key)
-        if type(node) is tuple:
+        if type(node) is tuple and key not in stop_at:
             pending += node
         else:
             yield node

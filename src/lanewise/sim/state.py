@@ -13,7 +13,7 @@ ID_BITS = 25
 CLOCK_SHIFT = SITE_BITS + ID_BITS
 MAX_BLOCK_EVENTS = 200_000
 
-READ, WRITE, ATOMIC, SHUFFLE = "read", "write", "atomic", "shuffle"
+READ, WRITE, ATOMIC, SHUFFLE, SYNCWARP = "read", "write", "atomic", "shuffle", "syncwarp"
 
 
 class Event(NamedTuple):
@@ -22,9 +22,9 @@ class Event(NamedTuple):
     action: str
     thread: int
     site: Site
-    array: Any  # a Label; None for a shuffle
-    offset: int  # in bytes; for a shuffle, the thread that the value came from
-    value: Any
+    array: Any  # a Label; None for a warp operation
+    offset: int  # in bytes
+    value: Any  # for a shuffle, the one that the lane offers
     origin: Any
     phase: int
     steps: int

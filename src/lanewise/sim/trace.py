@@ -1,5 +1,6 @@
 """The result of a launch."""
 
+from collections.abc import Iterable
 from dataclasses import asdict, dataclass, field
 from typing import Any
 
@@ -67,6 +68,25 @@ class Trace:
 
     def __repr__(self) -> str:
         return f"<Trace of {self.title}; findings: {', '.join(f.kind for f in self.findings) or 'none'}>"
+
+    def svg(self, block: Any = None, threads: Iterable[Any] | None = None, *, sparse: bool = False) -> str:
+        """A picture of what each thread touches.
+
+        `block` and each of `threads` is a number or a tuple of coordinates; by default as many are drawn as
+        stay readable, faulty ones first. `sparse` draws the lines of only the first and the last thread.
+        """
+        from lanewise.sim.pictures.drawing import draw
+
+        return draw(self, block, threads, sparse=sparse).svg
+
+    def html(self, block: Any = None, threads: Iterable[Any] | None = None) -> str:
+        """One offline page that steps through the barriers and highlights a thread."""
+        from lanewise.sim.pictures.page import page
+
+        return page(self.name, [self], block, threads)
+
+    def _repr_svg_(self) -> str | None:
+        return self.svg() if self._records else None
 
     def as_dict(self) -> dict[str, Any]:
         return {

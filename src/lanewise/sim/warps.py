@@ -8,7 +8,7 @@ from lanewise.sim.access import log
 from lanewise.sim.findings import Finding, source_lines
 from lanewise.sim.ordering import order_lanes
 from lanewise.sim.scalars import Int32, Int64, UInt32, UInt64, type_of
-from lanewise.sim.state import SHUFFLE, Block, Thread, current
+from lanewise.sim.state import SHUFFLE, SYNCWARP, Block, Thread, current
 from lanewise.sim.undefined import Undefined, find_undefined, undefined_value
 
 # A waiting lane's `wait` is (WARP, site, operation, mask, value, argument).
@@ -77,27 +77,34 @@ def _report_late(thread: Thread, late: list[Thread]) -> None:
 
 def _shuffle(source_of: Callable[[int, int, int], int]) -> Callable[[Any, Any, Any], Any]:
     def exchange(lanes: Lanes) -> None:
+        offers = {lane: _offer(thread) for lane, thread in lanes.items()}
         for lane, thread in lanes.items():
-            _, site, _, _, own, argument = thread.wait
-            size, block = thread.run.geometry.warp_size, thread.block
-            source = source_of(lane, int(argument) % size, size)
+            size, cls = thread.run.geometry.warp_size, type_of(thread.wait[4])
+            source = source_of(lane, thread.wait[5] % size, size)
             if not 0 <= source < size:
                 source = lane
             if source not in lanes:
                 thread.reply = _from_absent_lane(thread, lane, source)
                 continue
-            sent = lanes[source].wait[4]
-            cls, origin = type_of(own), getattr(sent, "origin", None)
-            thread.reply = cls.of(cls.base(sent))
-            thread.reply.origin = log(thread, SHUFFLE, site, None, lanes[source].index, thread.reply, origin)
-            if block.has_undefined_values and (cause := find_undefined(origin)):
+            value, event, cause = offers[source]
+            if cause:
                 thread.reply = undefined_value(cls, cause)
+            else:
+                thread.reply = cls.of(cls.base(value))
+                thread.reply.origin = event
 
     def shuffle(mask: Any, value: Any, lane: Any) -> Any:
         type_of(value)
         return _meet(exchange, mask, value, int(lane))
 
     return shuffle
+
+
+def _offer(thread: Thread) -> tuple[Any, int | None, Undefined | None]:
+    _, site, _, _, value, _ = thread.wait
+    origin = getattr(value, "origin", None)
+    cause = find_undefined(origin) if thread.block.has_undefined_values else None
+    return value, log(thread, SHUFFLE, site, None, 0, None if cause else value, origin), cause
 
 
 def _from_absent_lane(thread: Thread, lane: int, source: int) -> Any:
@@ -148,6 +155,8 @@ match_all_sync = _vote(_match_all)
 
 def _order(lanes: Lanes) -> None:
     order_lanes(list(lanes.values()))
+    for thread in lanes.values():
+        log(thread, SYNCWARP, thread.wait[1], None, 0, None, None)
 
 
 def syncwarp(mask: Any = -1) -> None:

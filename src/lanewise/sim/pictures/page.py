@@ -1,0 +1,85 @@
+"""One offline page for any number of launches. All that users wrote goes through `escape`."""
+
+import linecache
+from collections import Counter, defaultdict
+from collections.abc import Iterable
+from html import escape
+from importlib.resources import files
+from typing import Any
+
+from lanewise.sim.findings import Finding
+from lanewise.sim.pictures.drawing import Picture, draw
+from lanewise.sim.pictures.layout import format_value
+from lanewise.sim.state import SHUFFLE, SYNCWARP, Event
+from lanewise.sim.trace import Trace
+
+_MAX_LISTED_ACCESSES = 100
+
+
+def page(title: str, traces: list[Trace], block: Any = None, threads: Iterable[Any] | None = None) -> str:
+    css, script = (files(__package__).joinpath(name).read_text("utf-8") for name in ("page.css", "page.js"))
+    sections = "\n".join(_section(trace, block, threads) for trace in traces)
+    return (
+        '<!doctype html>\n<html lang="en"><head><meta charset="utf-8">'
+        '<meta name="viewport" content="width=device-width, initial-scale=1">'
+        f"<title>{escape(title)}</title><style>\n{css}</style></head>\n"
+        f"<body>{sections or '<p>No kernel was launched.</p>'}\n<script>\n{script}</script></body></html>\n"
+    )
+
+
+def _section(trace: Trace, block: Any, threads: Iterable[Any] | None) -> str:
+    picture = draw(trace, block, threads, list_findings=False)
+    barriers = max((record.barriers for record in picture.records), key=len)
+    lines = " ".join(str(site.line) for site in barriers)
+    names = (f'<option value="{t}">Thread {trace.geometry.block.name(t)}</option>' for t in picture.threads)
+    findings = "".join(map(_finding, trace.findings)) or '<p class="clean">No findings.</p>'
+    return f"""<section class="launch" data-barrier-lines="{lines}">
+<nav><button class="back">← Back</button><button class="next">Next barrier →</button>
+<button class="whole">Whole launch</button>
+<select aria-label="Thread to highlight"><option value="">All threads</option>{"".join(names)}</select>
+<output aria-live="polite"></output></nav>
+<figure>{picture.svg}</figure>
+<aside>{findings}{_source(trace, picture)}{_accesses(trace, picture)}</aside>
+</section>"""
+
+
+def _finding(finding: Finding) -> str:
+    quoted = "\n".join(f"{line.line:>4}  {line.text}" for line in sorted(finding.lines))
+    return (
+        f'<div class="finding {finding.severity}"><b>{finding.severity.capitalize()}: {finding.kind}</b>'
+        f"<p>{escape(finding.message)}. {escape(finding._repeats)}</p><pre>{escape(quoted)}</pre>"
+        f"<p>Repair: {escape(finding.repair)}</p></div>"
+    )
+
+
+def _source(trace: Trace, picture: Picture) -> str:
+    file, first, last = trace._place
+    phases: defaultdict[int, set[int]] = defaultdict(set)
+    for record in picture.records:
+        for site, phase in {(event[2], event[7]) for event in record.log}:
+            phases[site.kernel_line].add(phase)
+    severities = {
+        line.line: f.severity for f in reversed(trace.findings) for line in f.lines if line.file == file
+    }
+    rows = [
+        f'<span class="{severities.get(number, "")}" '
+        f'data-phases="{" ".join(map(str, sorted(phases[number])))}">'
+        f"<i>{number}</i>{escape(line.rstrip())}</span>"
+        for number, line in enumerate(linecache.getlines(file)[first - 1 : last], first)
+    ]
+    return f'<pre class="source">{"".join(rows)}</pre>' if rows else ""
+
+
+def _accesses(trace: Trace, picture: Picture) -> str:
+    rows, chosen = [], set(picture.threads)
+    for record in picture.records:
+        listed: Counter[int] = Counter()
+        for event in (Event._make(event) for event in record.log if event[1] in chosen):
+            listed[event.thread] += 1
+            if listed[event.thread] > _MAX_LISTED_ACCESSES or event.action is SYNCWARP:
+                continue
+            what = "" if event.action is SHUFFLE else event.array.cell_name(event.offset)
+            cells = trace.geometry.grid.name(record.number), event.site.line, event.action, what
+            columns = "".join(f"<td>{escape(str(cell))}" for cell in (*cells, format_value(event.value)))
+            rows.append(f'<tr data-thread="{event.thread}" data-phase="{event.phase}">{columns}')
+    return f"<table><thead><tr><th>Block<th>Line<th>Action<th>Cell<th>Value<tbody>{''.join(rows)}</table>"
