@@ -1,0 +1,89 @@
+import inspect
+import json
+from xml.etree import ElementTree
+
+import pytest
+from support.puzzle_solutions import SOLUTIONS
+from typer.testing import CliRunner
+
+from lanewise.cli.main import app
+from lanewise.puzzles.course import COURSE, find
+from lanewise.sim import cuda
+from lanewise.sim.types import float32
+
+every_puzzle = pytest.mark.parametrize("puzzle", COURSE, ids=lambda puzzle: puzzle.name)
+
+
+@pytest.fixture
+def command(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    return lambda *words: CliRunner().invoke(app, ["puzzle", *map(str, words)], catch_exceptions=False)
+
+
+@every_puzzle
+def test_reference_solution_passes_cleanly_and_can_be_drawn(puzzle):
+    verdict = puzzle.check(SOLUTIONS[puzzle.name])
+    assert verdict and verdict.details == ""
+    assert ElementTree.fromstring(verdict.trace.svg()).findall(".//{*}path")
+
+
+@every_puzzle
+def test_starter_runs_and_fails(puzzle, command):
+    assert command("start", puzzle.number).exit_code == 0
+    result = command("check", puzzle.name, "--html", "page.html")
+    assert result.exit_code == 1
+    assert "The result is wrong" in result.stdout
+
+
+def test_pooling_takes_one_read_and_one_write_and_the_naive_way_fails():
+    def naive(out, a, size):
+        t = cuda.threadIdx.x
+        out[t] = a[t] + (a[t - 1] if t >= 1 else 0) + (a[t - 2] if t >= 2 else 0)
+
+    counts = find("pooling").check(SOLUTIONS["pooling"]).trace.counts
+    assert (counts.global_reads, counts.global_writes) == (1, 1)
+    assert find("9").check(naive).failures == ["Over budget in global reads: a thread needs 3, of 1 allowed."]
+
+
+def test_right_result_with_a_race_fails():
+    def lucky(out, a, size):
+        tile = cuda.shared.array(8, float32)
+        t = cuda.threadIdx.x
+        tile[t] = a[t]
+        out[t] = tile[t] + (tile[t - 1] if t >= 1 else 0) + (tile[t - 2] if t >= 2 else 0)
+
+    (failure,) = find("pooling").check(lucky).failures
+    assert "race" in failure
+
+
+def test_exception_is_a_failure_with_its_line():
+    def broken(out, a):
+        out[0] = a.no_such_thing
+
+    (failure,) = find("map").check(broken).failures
+    assert "AttributeError" in failure and "out[0] = a.no_such_thing" in failure
+
+
+def test_solving_a_puzzle_from_the_command_line(command, tmp_path):
+    assert [entry["number"] for entry in json.loads(command("--json").stdout)] == list(range(1, 18))
+    command("start", "pooling")
+    path = tmp_path / "puzzle_09_pooling.py"
+    body = inspect.getsource(SOLUTIONS["pooling"]).partition("\n")[2]
+    solution = path.read_text().replace("    pass\n", body)
+    path.write_text(solution)
+    assert json.loads(command("check", 9, "--json").stdout)["passed"]
+    with pytest.raises(FileExistsError):
+        command("start", 9)
+    assert path.read_text() == solution
+
+
+@pytest.mark.parametrize(
+    "source, message",
+    [("def kernel(:", "SyntaxError"), ("x = 1", "no function named kernel"), ("1 / 0", "py:1")],
+)
+def test_file_that_holds_no_solution_is_bad_input(command, tmp_path, source, message):
+    (tmp_path / "mine.py").write_text(source)
+    with pytest.raises(ValueError, match=message):
+        command("check", 1, "mine.py")
+    with pytest.raises(ValueError, match="no puzzle '18'"):
+        command("start", 18)
