@@ -5,8 +5,10 @@ import sys
 import typer
 
 from lanewise.cli.bench.command import bench
+from lanewise.cli.check import check
 from lanewise.cli.info import info
 from lanewise.cli.partition import partition
+from lanewise.cli.puzzle import puzzle
 from lanewise.cli.solve import solve
 
 app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False)
@@ -14,6 +16,8 @@ app.command()(info)
 app.command()(bench)
 app.command()(solve)
 app.command()(partition)
+app.command()(check)
+app.add_typer(puzzle, name="puzzle")
 
 
 @app.callback()

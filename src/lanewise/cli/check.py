@@ -1,0 +1,105 @@
+"""`lanewise check`."""
+
+import json
+import sys
+import traceback
+from contextlib import redirect_stdout
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+if TYPE_CHECKING:
+    from lanewise.sim import Trace
+
+_MAX_DRAWN_LAUNCHES = 12
+
+
+def check(
+    script: Annotated[Path, typer.Argument(help="A Python script that uses numba.cuda.")],
+    arguments: Annotated[list[str] | None, typer.Argument(help="The script's own, after --.")] = None,
+    html: Annotated[Path | None, typer.Option(help="Write a page that draws the launches.")] = None,
+    as_json: Annotated[bool, typer.Option("--json", help="Print the report as data.")] = False,
+    warp_size: Annotated[int, typer.Option(help="32 or 64.")] = 32,
+    step_limit: Annotated[int | None, typer.Option(help="Loop iterations allowed in a block.")] = None,
+) -> None:
+    """Run a Numba CUDA script on the CPU, and report races and other faults in its kernels."""
+    from lanewise.sim import record
+    from lanewise.sim.pictures.page import page
+
+    refuse_bad_paths(script, html)
+    with record(warp_size=warp_size, step_limit=step_limit) as traces:
+        failure = _run(script, arguments or [], quiet=as_json)
+    errors = sum(len(trace.errors) for trace in traces)
+    groups = _group_repeats(traces)
+    if as_json:
+        launches = [trace.as_dict() for trace in traces]
+        print(json.dumps({"script": str(script), "launches": launches, "errors": errors, "failure": failure}))
+    elif traces:
+        _print_report(groups)
+    if html and traces:
+        drawable = [group[0] for group in groups if group[0]._records]
+        drawable.sort(key=lambda trace: (not trace.errors, not trace.warnings))
+        html.write_text(page(script.name, drawable[:_MAX_DRAWN_LAUNCHES]), encoding="utf-8")
+    if not traces:
+        raise ValueError(failure or f"{script} launched no kernel, so nothing was checked")
+    if failure:
+        print(f"lanewise: {failure}", file=sys.stderr)
+    if errors or failure:
+        raise typer.Exit(1)
+
+
+def refuse_bad_paths(script: Path, html: Path | None) -> None:
+    if not script.is_file():
+        raise FileNotFoundError(f"{script} is not a file")
+    if script.suffix == ".ipynb":
+        raise ValueError(f"{script} is a notebook; export it with `jupyter nbconvert --to script`")
+    if html and (html.is_dir() or not html.parent.is_dir()):
+        raise ValueError(f"--html is {html}; give a file in a folder that exists")
+    if html and html.exists() and (html.suffix == ".py" or html.samefile(script)):
+        raise ValueError(f"--html is {html}, which would overwrite a script; give a name that ends in .html")
+
+
+def _run(script: Path, arguments: list[str], *, quiet: bool) -> str | None:
+    """Returns why the script failed, unless it did not or a finding tells."""
+    from lanewise.sim import KernelError
+    from lanewise.sim.scripts import run_script
+
+    try:
+        with redirect_stdout(sys.stderr if quiet else sys.stdout):
+            run_script(script, arguments)
+    except KernelError:
+        return None
+    except SystemExit as stop:
+        return f"{script} exited with {stop.code!r}" if stop.code else None
+    except Exception as error:
+        return describe_failure(script, error)
+    return None
+
+
+def describe_failure(script: Path, error: Exception) -> str:
+    lines = [f.lineno for f in traceback.extract_tb(error.__traceback__) if f.filename == str(script)]
+    where = f"{script}:{lines[-1]}" if lines else str(script)
+    return f"{where}: {type(error).__name__}: {' '.join(str(error).split())}".removesuffix(": ")
+
+
+def _group_repeats(traces: "list[Trace]") -> "list[list[Trace]]":
+    groups: dict[object, list[Trace]] = {}
+    for trace in traces:
+        findings = frozenset((f.kind, f.severity, f.file, f.line) for f in trace.findings)
+        groups.setdefault((trace._place, trace.geometry, findings), []).append(trace)
+    return list(groups.values())
+
+
+def _counted(count: int, noun: str, plural: str = "s") -> str:
+    return f"{count:,} {noun}{plural * (count != 1)}"
+
+
+def _print_report(groups: "list[list[Trace]]") -> None:
+    for first, *repeats in groups:
+        print(f"\n{first}")
+        if repeats:
+            print(f"The same in {_counted(len(repeats), 'more launch', 'es')}.")
+    severities = [finding.severity for group in groups for finding in group[0].findings]
+    totals = ", ".join(_counted(severities.count(name), name) for name in ("error", "warning", "note"))
+    print(f"\n{_counted(sum(map(len, groups)), 'launch', 'es')}: {totals}")
