@@ -8,6 +8,7 @@ import lanewise as lw
 from benchmarks.harness import Contestant, as_numpy
 
 CONTRIB = "com.microsoft"
+BLOCKED = "com.microsoft.nchwc"
 
 
 def node(operator, inputs, output="y", domain="", **attributes):
@@ -58,5 +59,5 @@ def _serialised_model(nodes, inputs, constants):
         outputs=[helper.make_empty_tensor_value_info("y")],
         initializer=[onnx.numpy_helper.from_array(np.asarray(v), name) for name, v in constants.items()],
     )
-    opsets = [helper.make_opsetid("", 19), helper.make_opsetid(CONTRIB, 1)]
+    opsets = [helper.make_opsetid("", 19), helper.make_opsetid(CONTRIB, 1), helper.make_opsetid(BLOCKED, 1)]
     return helper.make_model(graph, ir_version=9, opset_imports=opsets).SerializeToString()
