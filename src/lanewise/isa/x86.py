@@ -25,6 +25,7 @@ def pair_dot(widest_bytes: int) -> Dot:
 class X86(Isa):
     name = "portable"
     target = Target("x86_64", "x86-64")
+    requires: tuple[str, ...] = ("SSE2",)
     word_dot = pair_dot(16)
 
     def pause(self) -> None:
