@@ -1,4 +1,4 @@
-"""The parts of CPython that generated code calls. They are the same on every operating system."""
+"""The parts of CPython that generated code calls, on every system, and three functions of Linux."""
 
 import ctypes
 import sys
@@ -10,6 +10,10 @@ from lanewise.jit import Pointer, Record, Value, call, i64, stack, when
 
 _CLOCK_FILLS_ITS_ARGUMENT = sys.version_info >= (3, 13)
 _CLOCK = "PyTime_MonotonicRaw" if _CLOCK_FILLS_ITS_ARGUMENT else "_PyTime_GetMonotonicClock"
+
+
+def _address(name: str) -> int:
+    return ctypes.cast(ctypes.pythonapi[name], ctypes.c_void_p).value or 0
 
 
 class Interpreter(Record):
@@ -31,6 +35,9 @@ class Interpreter(Record):
     PyTuple_GetItem: Value
     PyType_IsSubtype: Value
     Py_DecRef: Value
+    sched_getaffinity: Value
+    sched_getcpu: Value
+    sched_setaffinity: Value
     clock: Value
     clock_fills_its_argument: Value
     none: Value
@@ -41,12 +48,11 @@ class Interpreter(Record):
 
     @classmethod
     def addresses(cls) -> NDArray[np.int64]:
-        functions = {name: name for name in cls._fields if name.startswith("Py")} | {"clock": _CLOCK}
+        on_linux = sys.platform == "linux"
         return cls.pack(
-            **{
-                field: ctypes.cast(ctypes.pythonapi[name], ctypes.c_void_p).value or 0
-                for field, name in functions.items()
-            },
+            **{name: _address(name) for name in cls._fields if name.startswith("Py")},
+            **{name: _address(name) if on_linux else 0 for name in cls._fields if name.startswith("sched")},
+            clock=_address(_CLOCK),
             clock_fills_its_argument=_CLOCK_FILLS_ITS_ARGUMENT,
             none=id(None),
             array_type=id(np.ndarray),

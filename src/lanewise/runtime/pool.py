@@ -21,6 +21,7 @@ from lanewise.jit import (
 )
 from lanewise.runtime.interpreter import Interpreter
 from lanewise.runtime.job import LINE_WORDS, MAX_THREADS, SPIN_NANOSECONDS, Job, run_tasks, wait_while
+from lanewise.runtime.placement import NO_CORE, current_core, step_aside
 
 _IDLE, _OFFERED, _WORKING, _ASLEEP = range(4)
 _WAIT = constant(i32, 1)
@@ -30,6 +31,8 @@ class Mailbox:
     def __init__(self, words: Pointer) -> None:
         self.words = words
         self.state, self.job, self.alarm, self.thread, self.pool = (words + n for n in range(5))
+        self.callers_core, self.threads = words + 5, words + 6
+        """Of the latest offer, which may have been taken back."""
 
 
 class Pool:
@@ -61,6 +64,7 @@ class Pool:
         for thread in loop(1, threads):
             mailbox = self.mailbox(thread)
             mailbox.job[0] = job.words.as_integer()
+            mailbox.callers_core[0], mailbox.threads[0] = current_core(self.python), threads
             with when(mailbox.state.atomic("xchg", _OFFERED) == _ASLEEP):
                 call(self.python.PyThread_release_lock, mailbox.alarm[0])
 
@@ -83,6 +87,7 @@ class Pool:
             thread = self.workers[0] + 1
             mailbox = self.mailbox(thread)
             mailbox.state[0], mailbox.thread[0], mailbox.pool[0] = _IDLE, thread, self.words.as_integer()
+            mailbox.callers_core[0] = NO_CORE
             with when(mailbox.alarm[0] == 0):
                 mailbox.alarm[0] = self._new_held_lock()
             can_start.set(mailbox.alarm[0] != 0)
@@ -109,7 +114,9 @@ def work_forever(parameters: Parameters, isa: Isa) -> None:
     python, state = pool.python, mailbox.state
     bedtime = Var(python.nanoseconds() + SPIN_NANOSECONDS)
     for _ in repeat_while(lambda: constant(boolean, 1)):
-        with when(state.load_acquire() == _OFFERED):
+        offered = state.load_acquire() == _OFFERED
+        step_aside(python, mailbox.callers_core.load_acquire(), mailbox.threads.load_acquire())
+        with when(offered):
             with when(state.compare_and_swap(_OFFERED, _WORKING)):
                 job = Job(Pointer(mailbox.job[0]))
                 isa.set_float_mode(job.float_mode[0])
