@@ -1,6 +1,7 @@
 """From LLVM text to an object file, and from an object file to an address in this process."""
 
 import itertools
+import os
 from functools import cache
 from typing import Any
 
@@ -56,7 +57,8 @@ def assembly(text: str, target: Target) -> str:
 
 @cache
 def _linker() -> Any:
-    linker = _llvm().create_lljit_compiler(suppress_errors=True)
+    # The older linker may put code and constants further apart than AArch64 can address.
+    linker = _llvm().create_lljit_compiler(use_jit_link=os.name != "nt", suppress_errors=True)
     linker.detach = linker.close = lambda: None  # never unload: workers run this code until the very exit
     return linker
 

@@ -4,42 +4,47 @@ import contextlib
 import hashlib
 import os
 import stat
-from functools import cache
 from pathlib import Path
+
+import platformdirs
 
 _CHECKSUM_BYTES = 32
 _PACKAGE = Path(__file__).parent.parent
 
 
-@cache
-def _sources_digest() -> bytes:
-    digest = hashlib.sha256()
-    for path in sorted(_PACKAGE.rglob("*.py")):
-        digest.update(path.read_bytes())
-    return digest.digest()
+def _sources_digest() -> bytes | None:
+    """None where the sources cannot be read, as in a frozen program: versions would share their entries."""
+    with contextlib.suppress(OSError):
+        if paths := sorted(_PACKAGE.rglob("*.py")):
+            return hashlib.sha256(b"".join(path.read_bytes() for path in paths)).digest()
+    return None
 
 
-def _folder() -> Path | None:
-    chosen = os.environ.get("LANEWISE_CACHE_DIR")
-    if not chosen:
-        import platformdirs
+# Taken at import, since an upgrade may replace the files under a running program.
+_IMPORTED_SOURCES = _sources_digest()
 
-        chosen = platformdirs.user_cache_dir("lanewise")
+
+def folder() -> Path | None:
+    """Where entries are kept, if anywhere."""
+    if _IMPORTED_SOURCES is None:
+        return None
     try:
-        os.makedirs(chosen, mode=0o700, exist_ok=True)
-        status = os.stat(chosen)
-    except OSError:
+        chosen = Path(os.environ.get("LANEWISE_CACHE_DIR") or platformdirs.user_cache_dir("lanewise"))
+        chosen = chosen.expanduser()
+        chosen.mkdir(mode=0o700, parents=True, exist_ok=True)
+        status = chosen.stat()
+    except (OSError, RuntimeError):  # the second for a user with no home
         return None
     if os.name == "posix" and (
         status.st_uid != os.geteuid() or status.st_mode & (stat.S_IWGRP | stat.S_IWOTH)
     ):
         return None
-    return Path(chosen)
+    return chosen
 
 
 def _path(description: str) -> Path | None:
-    folder = _folder()
-    return folder and folder / f"{hashlib.sha256(_sources_digest() + description.encode()).hexdigest()}.bin"
+    key, parent = hashlib.sha256(f"{_IMPORTED_SOURCES!r} {description}".encode()), folder()
+    return parent and parent / f"{key.hexdigest()}.bin"
 
 
 def _checksum(path: Path, content: bytes) -> bytes:
@@ -57,7 +62,8 @@ def read(description: str) -> bytes | None:
 
 
 def write(description: str, content: bytes) -> None:
-    if path := _path(description):
+    # After an upgrade this process may hold modules of both versions.
+    if (path := _path(description)) and _sources_digest() == _IMPORTED_SOURCES:
         draft = path.with_suffix(f".{os.urandom(8).hex()}.draft")
         with contextlib.suppress(OSError):
             try:

@@ -67,8 +67,13 @@ def _default_threads() -> int:
 def _default_frame() -> _Frame:
     name = os.environ.get("LANEWISE_ISA") or list(available())[-1]
     settings = _settings(_isa_named("LANEWISE_ISA", name), _default_threads())
-    return _Frame(settings, PackedStore(DEFAULT_CACHE_BYTES))
+    return _Frame(settings, _default_store)
 
+
+_default_store = PackedStore(DEFAULT_CACHE_BYTES)
+if hasattr(os, "register_at_fork"):
+    # A forked worker is often given its own cores or environment.
+    os.register_at_fork(after_in_child=_default_frame.cache_clear)
 
 _frame: ContextVar[_Frame | None] = ContextVar("lanewise_context", default=None)
 

@@ -1,9 +1,9 @@
 """Packed operands, kept while their source lives; the least recently used go first."""
 
+import itertools
 import weakref
-from collections import OrderedDict
 from collections.abc import Callable, Hashable
-from contextlib import suppress
+from dataclasses import dataclass
 from typing import Any, Protocol, TypeVar
 
 import numpy as np
@@ -25,16 +25,25 @@ def _owner(array: NDArray[Any]) -> object:
     return array
 
 
+@dataclass
+class _Entry:
+    packed: Any
+    owner: object
+    """A weak reference, whose callback drops the entry."""
+    last_use: int
+
+
 class PackedStore:
-    """It takes no lock, as a finaliser may run at any point: each step is one dictionary operation."""
+    """It takes no lock, as a finaliser may run at any point: each step is one operation on a plain dict."""
 
     def __init__(self, capacity_bytes: int) -> None:
         self._capacity_bytes = capacity_bytes
-        self._entries: OrderedDict[Hashable, tuple[Any, object]] = OrderedDict()
+        self._entries: dict[Hashable, _Entry] = {}
+        self._uses = itertools.count()
 
     @property
     def used_bytes(self) -> int:
-        return sum(packed.nbytes for packed, _ in self._entries.copy().values())
+        return sum(entry.packed.nbytes for entry in self._entries.copy().values())
 
     def clear(self) -> None:
         self._entries.clear()
@@ -43,9 +52,9 @@ class PackedStore:
         """What `pack` gave for this view of this memory and this `form`, packing it if need be."""
         owner = _owner(source)
         key = (id(owner), source.ctypes.data, source.shape, source.strides, source.dtype, form)
-        with suppress(KeyError):
-            self._entries.move_to_end(key)
-            found: Packed = self._entries[key][0]
+        if entry := self._entries.get(key):
+            entry.last_use = next(self._uses)
+            found: Packed = entry.packed
             return found
         packed = pack()
         if packed.nbytes <= self._capacity_bytes:
@@ -55,9 +64,13 @@ class PackedStore:
                 if alive := store():
                     alive._entries.pop(key, None)
 
-            self._entries[key] = packed, weakref.ref(owner, forget)
-            excess = self.used_bytes - self._capacity_bytes
-            with suppress(KeyError):
-                while excess > 0:
-                    excess -= self._entries.popitem(last=False)[1][0].nbytes
+            self._entries[key] = _Entry(packed, weakref.ref(owner, forget), next(self._uses))
+            self._evict()
         return packed
+
+    def _evict(self) -> None:
+        kept_bytes = 0
+        for key, entry in sorted(self._entries.copy().items(), key=lambda item: -item[1].last_use):
+            kept_bytes += entry.packed.nbytes
+            if kept_bytes > self._capacity_bytes:
+                self._entries.pop(key, None)
