@@ -19,6 +19,7 @@ class BlockPanel:
     def __init__(self, layout: Layout, title: str, colours: dict[int, Colour], sparse: bool) -> None:
         self._layout, self._colours = layout, colours
         self._cells, self._lines, self._labels = drawsvg.Group(), drawsvg.Group(fill="none"), drawsvg.Group()
+        self._numbered: Grid | None = None
         for grid in layout.grids.values():
             self._draw_grid(grid)
         self.hides_lines = draw_lines(self._lines, layout, colours, sparse=sparse)
@@ -76,18 +77,22 @@ class BlockPanel:
             labels.extend([box, text("×", 16, x + 12, y + 18, red, text_anchor="middle")])
 
     def _draw_indices(self, grid: Grid, labels: Any) -> None:
+        above, self._numbered = self._numbered, grid
+        repeats = above and (above.snapshot.label, above.columns, above.x) == (
+            grid.snapshot.label,
+            grid.columns,
+            grid.x,
+        )
         for place, column in enumerate(grid.columns):
             if column is None:
                 x, y = grid.left(place) + GAP_CELL / 2, grid.y + min(grid.height, 3 * CELL_HEIGHT) / 2 + 1
                 labels.append(text("…", 11, x, y, style.MUTED, text_anchor="middle"))
-            elif column < 1000 or place % 2 == 1:
+            elif not (repeats and grid.caption_beside) and (column < 1000 or place % 2 == 1):
                 labels.append(text(str(column), 8, grid.left(place) + 2, grid.y - 2, style.FAINT))
         for place, row in enumerate(grid.rows):
             y = grid.top(place)
             if row is None:
-                labels.append(
-                    text("⋮", 11, grid.x + grid.width / 2, y + 12, style.MUTED, text_anchor="middle")
-                )
+                labels.append(text("⋮", 11, grid.x + 8, y + 12, style.MUTED, text_anchor="middle"))
             elif row:
                 labels.append(
                     text(",".join(map(str, row)), 8, grid.x - 3, y + 16, style.FAINT, text_anchor="end")

@@ -54,7 +54,7 @@ def draw(
     page = drawsvg.Group(transform=f"translate({_MARGIN} {_MARGIN})")
     page.append(text(shortened(trace.title, int(width / 9)), 17, 0, 14, font_weight=650))
     y = _paragraph(page, f"Most per thread: {trace.counts}", 34, width)
-    if remarks := _remarks(trace, records, chosen, any(panel.hides_lines for panel in panels)):
+    if remarks := _remarks(trace, layouts, chosen, any(panel.hides_lines for panel in panels)):
         y = _paragraph(page, remarks, y, width)
     y = _legend(page, trace, colours, y, width) + 10
     for place, panel in enumerate(panels):
@@ -70,7 +70,7 @@ def draw(
     return Picture(drawing.as_svg(header=""), records, chosen)
 
 
-def _remarks(trace: Trace, records: list[BlockRecord], threads: list[int], hides_lines: bool) -> str:
+def _remarks(trace: Trace, layouts: list[Layout], threads: list[int], hides_lines: bool) -> str:
     geometry, remarks = trace.geometry, []
     if len(threads) < geometry.block.size:
         remarks.append(
@@ -78,7 +78,9 @@ def _remarks(trace: Trace, records: list[BlockRecord], threads: list[int], hides
         )
     if hides_lines:
         remarks.append("Lines follow two threads; dots mark the reads of all.")
-    if any(len(record.log) >= MAX_BLOCK_EVENTS for record in records):
+    if any(snapshot.dropped for layout in layouts for snapshot in layout.grids):
+        remarks.append("Pale lanes hold values that reach no store.")
+    if any(len(layout.flow.record.log) >= MAX_BLOCK_EVENTS for layout in layouts):
         remarks.append(f"Only a block's first {MAX_BLOCK_EVENTS:,} accesses are drawn.")
     return " ".join(remarks)
 

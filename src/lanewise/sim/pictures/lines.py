@@ -20,6 +20,7 @@ class Line(NamedTuple):
     end: Point
     thread: int
     phase: int
+    into_table: bool
     frame: tuple[float, float, float, float] | None = None  # round a patch of cells that the line stands for
 
 
@@ -48,7 +49,7 @@ def _frame(grid: Grid, cells: list[Index]) -> tuple[float, float, float, float] 
     return left, top, right + grid.cell_width - left, bottom + CELL_HEIGHT - top
 
 
-def _lines_into(layout: Layout, sources: dict[Source, int], end: Point) -> Iterator[Line]:
+def _lines_into(layout: Layout, sources: dict[Source, int], end: Point, into_table: bool) -> Iterator[Line]:
     patches: defaultdict[Any, list[Index]] = defaultdict(list)
     for source, thread in sources.items():
         if source.snapshot in layout.grids:
@@ -56,10 +57,10 @@ def _lines_into(layout: Layout, sources: dict[Source, int], end: Point) -> Itera
     for (snapshot, thread, phase), cells in patches.items():
         grid = layout.grids[snapshot]
         if frame := _frame(grid, cells):
-            yield Line((frame[0] + frame[2] / 2, frame[1] + frame[3]), end, thread, phase, frame)
+            yield Line((frame[0] + frame[2] / 2, frame[1] + frame[3]), end, thread, phase, into_table, frame)
         else:
             starts = (outlet(grid, cell, thread) for cell in cells)
-            yield from (Line(start, end, thread, phase) for start in starts if start)
+            yield from (Line(start, end, thread, phase, into_table) for start in starts if start)
 
 
 def _is_crowded(layout: Layout, lines: list[Line]) -> bool:
@@ -77,13 +78,14 @@ def draw_lines(group: Any, layout: Layout, colours: dict[int, Colour], *, sparse
         for cell, sources in snapshot.sources.items():
             if corner := grid.corner(cell):
                 others = {source: t for source, t in sources.items() if source[:2] != (snapshot, cell)}
-                lines += _lines_into(layout, others, (corner[0] + grid.cell_width / 2, corner[1] + 1))
+                is_table = len(grid.rows) > 1
+                end = corner[0] + grid.cell_width / 2, corner[1] + (7 if is_table else 1)
+                lines += _lines_into(layout, others, end, is_table)
     threads = sorted({line.thread for line in lines})
     writers = sorted({line.thread for line in lines if line.phase == lines[-1].phase})
     shown = {*writers[:1], *writers[-1:]} if sparse or _is_crowded(layout, lines) else set(threads)
-    for start, end, thread, phase, frame in sorted(lines, key=lambda line: line.thread not in shown)[
-        :_MAX_LINES
-    ]:
+    lines.sort(key=lambda line: line.thread not in shown)
+    for start, end, thread, phase, into_table, frame in lines[:_MAX_LINES]:
         path = drawsvg.Path(
             stroke=colours[thread].line,
             stroke_width=2 if frame else 1.3,
@@ -94,6 +96,8 @@ def draw_lines(group: Any, layout: Layout, colours: dict[int, Colour], *, sparse
         )
         bend = max(22, abs(end[1] - start[1]) / 2)
         path.M(*start).C(start[0], start[1] + bend, end[0], end[1] - bend, *end)
+        if into_table:  # a bare end on the edge between two rows could mean either
+            path.l(-2.5, -5).h(5).l(-2.5, 5)
         if frame:
             path.M(*frame[:2]).h(frame[2]).v(frame[3]).h(-frame[2]).Z()
         group.append(path)
