@@ -245,3 +245,22 @@ def test_races_match_a_naive_check_of_every_pair():
         assert bool(launch(kernel, 2, 34, np.zeros(2), program).findings) == expected, program
         outcomes.add(expected)
     assert outcomes == {False, True}
+
+
+def test_reductions_of_a_whole_array():
+    def kernel(out, a, b):
+        out[:] = a.sum(), np.sum(a[1]), a.min(), np.max(a[:, 0]), b.min(), b.max(), float("-inf")
+
+    out = np.zeros(7)
+    launch(kernel, 1, 1, out, np.int8([[100, 7], [-3, 120]]), np.array([1, np.nan, 2]))
+    np.testing.assert_array_equal(out, [224, 117, -3, 100, np.nan, np.nan, -np.inf])
+
+
+@pytest.mark.filterwarnings("error")
+def test_float_exceptions_are_silent_in_a_kernel_only():
+    def kernel(out):
+        out[0] = 1 / out[0] - math.log(out[0])
+
+    out, before = np.zeros(1), np.geterr()
+    launch(kernel, 1, 1, out)
+    assert (out[0], np.geterr()) == (np.inf, before)

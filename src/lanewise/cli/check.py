@@ -21,7 +21,7 @@ def check(
     html: Annotated[Path | None, typer.Option(help="Write a page that draws the launches.")] = None,
     as_json: Annotated[bool, typer.Option("--json", help="Print the report as data.")] = False,
     warp_size: Annotated[int, typer.Option(help="32 or 64.")] = 32,
-    step_limit: Annotated[int | None, typer.Option(help="Loop iterations allowed in a block.")] = None,
+    step_limit: Annotated[int | None, typer.Option(help="Loop iterations until a thread must end.")] = None,
 ) -> None:
     """Run a Numba CUDA script on the CPU, and report races and other faults in its kernels."""
     from lanewise.sim import record

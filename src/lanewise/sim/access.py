@@ -47,7 +47,10 @@ def store(
         if thread.block.has_undefined_values:
             check_defined(thread, site, origin, label, offset)
         thread.counts[memory.first_count + 1] += 1
-        races.check(thread, site, WRITE, memory, label, offset, codec.read(memory.data, offset) == value)
+        old = codec.read(memory.data, offset)
+        races.check(
+            thread, site, WRITE, memory, label, offset, old == value or (old != old and value != value)
+        )
         log(thread, WRITE, site, label, offset, value, origin)
     write(memory, label, codec, offset, value)
 

@@ -9,8 +9,10 @@ from typing import Any
 import numpy as np
 
 from lanewise.sim.arrays import KernelArray, c_strides
+from lanewise.sim.findings import Finding, source_lines
 from lanewise.sim.geometry import MAX_SHARED_BYTES, MAX_STATIC_SHARED_BYTES
 from lanewise.sim.memory import CONSTANT, LOCAL, SHARED, Label, Memory, alignment_shift
+from lanewise.sim.scalars import PLAIN_INT_LIMIT, Scalar
 from lanewise.sim.sites import Site
 from lanewise.sim.state import Run, current
 from lanewise.sim.types import scalar_type
@@ -23,6 +25,20 @@ def _lengths(shape: Any) -> tuple[int, ...]:
     if min(lengths, default=0) < 0:
         raise ValueError(f"shape is {shape}; lengths cannot be negative")
     return tuple(map(int, lengths))
+
+
+def _check_constant(site: Site, shape: Any) -> None:
+    """A small constant is a plain `int` here; whatever comes from an argument or a position is typed."""
+    lengths = shape if isinstance(shape, tuple) else (shape,)
+    if site.computes_an_argument or any(isinstance(n, Scalar) and int(n) < PLAIN_INT_LIMIT for n in lengths):
+        message = "this shape is worked out as the kernel runs, so Numba will not compile it"
+        repair = "write a number, or name a global that holds one; even TILE + 1 needs a global of its own."
+        thread = current.thread
+        thread.run.findings.add(
+            ("shape", site.place),
+            lambda: Finding("shape-not-constant", "warning", message, repair, source_lines(site.place)),
+            thread.mark(),
+        )
 
 
 def _label(run: Run, site: Site, space: str, shape: tuple[int, ...], dtype: Any) -> Label:
@@ -46,6 +62,7 @@ def shared_array(shape: Any, dtype: Any, alignment: int | None = None) -> Kernel
     if made is not None and made[0] == shape:
         return made[1]  # type: ignore[no-any-return]
     lengths, itemsize = _lengths(shape), scalar_type(dtype).dtype.itemsize
+    _check_constant(site, shape)
     dynamic_bytes, shift = block.run.geometry.shared_bytes, alignment_shift(itemsize)
     if lengths == (0,):
         label = _label(block.run, site, SHARED, (dynamic_bytes // itemsize,), dtype)
@@ -68,7 +85,9 @@ def shared_array(shape: Any, dtype: Any, alignment: int | None = None) -> Kernel
 
 def local_array(shape: Any, dtype: Any, alignment: int | None = None) -> KernelArray:
     run = current.thread.run
-    label = _label(run, run.sites.at(sys._getframe(1)), LOCAL, _lengths(shape), dtype)
+    site = run.sites.at(sys._getframe(1))
+    label = _label(run, site, LOCAL, _lengths(shape), dtype)
+    _check_constant(site, shape)
     size_bytes = math.prod(label.shape) * label.dtype.itemsize
     if size_bytes > _MAX_LOCAL_BYTES:
         raise ValueError(f"a local array takes {size_bytes:,} bytes; CUDA allows {_MAX_LOCAL_BYTES:,}")

@@ -1,9 +1,10 @@
 """Arrays as a kernel sees them: indexing, views and bounds."""
 
 import math
+import operator
 import sys
 from collections.abc import Iterator
-from functools import cache
+from functools import cache, reduce
 from itertools import product
 from typing import Any
 
@@ -100,6 +101,23 @@ class KernelArray:
         for i in range(len(self)):
             yield self[i]
 
+    def _items(self, options: dict[str, Any]) -> Iterator[Any]:
+        """`np.sum(a)` and its kin pass their unset options on."""
+        if any(option is not None for option in options.values()):
+            raise TypeError(
+                f"a reduction inside a kernel takes the whole of {self.label.name}, with no options"
+            )
+        return (self[index] for index in product(*map(range, self.shape)))
+
+    def sum(self, **options: Any) -> Any:
+        return reduce(operator.add, self._items(options), self.codec.convert(0))
+
+    def min(self, **options: Any) -> Any:
+        return min(self._items(options), key=lambda item: (item == item, item))
+
+    def max(self, **options: Any) -> Any:
+        return max(self._items(options), key=lambda item: (item != item, item))
+
     def __getitem__(self, index: Any) -> Any:
         thread = current.thread
         site = thread.run.sites.at(sys._getframe(1))
@@ -160,9 +178,7 @@ class KernelArray:
                 strides.append(stride * steps.step)
                 offset += stride * steps.start
             elif not isinstance(i, int | np.integer):
-                raise TypeError(
-                    f"an index of {self.label.name} is {i!r}, a {type(i).__name__}; use an integer"
-                )
+                raise TypeError(f"an index of {self.label.name} is {i!r}; use an integer")
             elif -length <= i < length:
                 offset += stride * (int(i) % length)
                 wrapped = axis if i < 0 else wrapped

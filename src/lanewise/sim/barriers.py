@@ -60,11 +60,17 @@ def release(block: Block, waiting: list[Thread]) -> None:
     block.ready = waiting
 
 
+def _loops_over(thread: Thread, site: Site) -> bool:
+    first, last = thread.loop_lines
+    return any(first <= call.line <= last for call in site.calls)
+
+
 def _report_divergence(block: Block, site: Site, waiting: list[Thread]) -> None:
     arrived = [thread for thread in waiting if thread.wait[1] is site]
     elsewhere = [thread for thread in waiting if thread.wait[1] is not site]
     gone = [thread for thread in block.threads if thread.done]
     carried_on = [t for t in gone if t.last_site and t.last_site.kernel_line > site.kernel_line]
+    went_round = [thread for thread in gone if thread.steps > waiting[0].steps and _loops_over(thread, site)]
     severity: Severity = "error"
     repair = "move the barrier out of the branch or loop, so that every thread of the block reaches it."
     if elsewhere:
@@ -73,10 +79,12 @@ def _report_divergence(block: Block, site: Site, waiting: list[Thread]) -> None:
     elif carried_on:
         other = carried_on[0].last_site or site
         absent, fate = carried_on, f"it is skipped on the way to line {other.line} by"
+    elif went_round:
+        other, absent, fate = site, went_round, "it is skipped, in a loop that goes on, by"
     else:
         other, severity = site, "warning"
         absent, fate = gone, "it is never reached, after an early exit, by"
-        repair = "keep spare threads alive and guard only their memory accesses: some GPUs hang here."
+        repair = "bring every thread to the barrier, and guard only the memory accesses: some GPUs hang here."
 
     def describe() -> Finding:
         def name(threads: list[Thread]) -> str:

@@ -18,6 +18,9 @@ class Position:
     def __init__(self, of_thread: Callable[[Thread], Any]) -> None:
         self._of_thread = of_thread
 
+    def __repr__(self) -> str:
+        return "a position without its .x, .y or .z"
+
     x = property(lambda self: self._of_thread(current.thread)[0])
     y = property(lambda self: self._of_thread(current.thread)[1])
     z = property(lambda self: self._of_thread(current.thread)[2])

@@ -24,10 +24,12 @@ class StepLimitReached(BaseException):
     """Not an `Exception`, so that a kernel's own handlers let it through."""
 
 
-def step(frame: FrameType | None = None) -> None:
+def step(lines: tuple[int, int] = (0, 0), frame: FrameType | None = None) -> None:
+    """`lines` are the loop's first and last, where they are known."""
     thread = current.thread
     run = thread.run
     thread.steps += 1
+    thread.loop_lines = lines
     run.steps_left -= 1
     if run.steps_left < 0:
         raise StepLimitReached(run.sites.at(frame or sys._getframe(1)))
@@ -58,7 +60,8 @@ def _counted_codes(file: str, source: str) -> dict[CodeType, CodeType]:
         tree = ast.parse(source)
         plain = compile(tree, file, "exec", dont_inherit=True)
         for loop in [node for node in ast.walk(tree) if isinstance(node, ast.For | ast.While)]:
-            call = ast.Expr(ast.Call(ast.Name(STEP_NAME, ast.Load()), [], []))
+            lines: list[ast.expr] = [ast.Constant(loop.lineno), ast.Constant(loop.end_lineno)]
+            call = ast.Expr(ast.Call(ast.Name(STEP_NAME, ast.Load()), [ast.Tuple(lines, ast.Load())], []))
             call.lineno = call.end_lineno = loop.lineno
             call.col_offset = call.end_col_offset = loop.col_offset
             loop.body.insert(0, call)
@@ -85,7 +88,7 @@ def _jumps_to_itself(code: CodeType) -> bool:
 def _step_with_tracing_on(frame: FrameType) -> None:
     """Other threads may run within a step. They inherit whether tracing is on, and a tracer has it off."""
     sys.settrace(sys.gettrace())
-    step(frame)
+    step(frame=frame)
 
 
 def tracer(codes: set[int]) -> Any:

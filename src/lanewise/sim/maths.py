@@ -87,7 +87,7 @@ def _int(x: Any = 0) -> Any:
 
 
 def _float(x: Any = 0.0) -> Any:
-    return derived(float_type(x), float(x), x)
+    return derived(Float64 if isinstance(x, str) else float_type(x), float(x), x)
 
 
 def _complex(real: Any = 0.0, imag: Any = None) -> Any:

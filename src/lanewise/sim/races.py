@@ -5,6 +5,7 @@ from typing import Any
 from lanewise.sim.findings import Finding, Mark, Severity, source_lines
 from lanewise.sim.memory import Label, Memory
 from lanewise.sim.ordering import ID_MASK, precedes
+from lanewise.sim.race_repairs import Side, likely_repair
 from lanewise.sim.sites import SITE_BITS, Site
 from lanewise.sim.state import ATOMIC, READ, WRITE, Run, Thread
 
@@ -86,8 +87,11 @@ def _report(
             + ("and nothing orders the two blocks" if across else "with no barrier in between")
             + ("; both store the same value" if same else "")
         )
-        in_warp = not across and index // run.geometry.warp_size == thread.index // run.geometry.warp_size
-        repair = _repair(thread, site, action, other_site, rival_action, label, across, in_warp)
+        sides = (
+            Side(thread.block.number, thread.index, site, action),
+            Side(block, index, other_site, rival_action),
+        )
+        repair = likely_repair(*sides, label, thread.block.barriers, run.geometry.warp_size)
         return Finding("race", severity, message, repair, source_lines(site.place, other_site.place), cell)
 
     key = "race", label, frozenset((site.place, other_site.place)), across
@@ -100,38 +104,6 @@ def _report(
     finding = run.findings.add(key, describe, *marks)
     if {action, rival_action} == {READ, ATOMIC}:
         run.peek_races[key] = finding, (site if action is READ else other_site).place
-
-
-def _repair(
-    thread: Thread,
-    site: Site,
-    action: str,
-    other: Site,
-    other_action: str,
-    label: Label,
-    across: bool,
-    in_warp: bool,
-) -> str:
-    if site.place == other.place and action is other_action:
-        return "give each thread a cell of its own, let only one thread write, or use cuda.atomic."
-    if site.place == other.place:
-        neighbours = "write to a second array" if across else "read, call cuda.syncthreads(), then write"
-        return (
-            f"if threads accumulate in one cell, use cuda.atomic.add({label.name}, index, value) or its kin; "
-            f"if they read each other's cells, {neighbours}."
-        )
-    if across:
-        return (
-            "cuda.syncthreads() does not reach across blocks: write to a separate array, use cuda.atomic, or "
-            "split the work into two launches."
-        )
-    first, second = sorted((site.line, other.line))
-    repair = f"put cuda.syncthreads() between lines {first} and {second}"
-    if any(first <= barrier.line <= second for barrier in thread.block.barriers[-8:]):
-        repair = f"put cuda.syncthreads() after line {second}, before the loop comes round to line {first}"
-    return repair + (
-        " (lanes of a warp do not run in step; for them cuda.syncwarp() will do)." if in_warp else "."
-    )
 
 
 def settle(run: Run) -> None:

@@ -7,6 +7,7 @@ import traceback
 from collections.abc import Callable
 from typing import Any
 
+import numpy as np
 from greenlet import getcurrent, greenlet
 
 from lanewise.sim import barriers, warps
@@ -69,20 +70,21 @@ class Scheduler:
 
     def _retire(self, block: Block) -> None:
         self._resident.remove(block)
-        self._run.steps_left = self._run.step_limit
         self._on_block_end(block)
         block.threads = block.ready = []  # they point back at the block
 
     def _work(self) -> None:
-        kernel, args, scheduler = self._run.kernel, self._args, self._run.scheduler
+        run, kernel, args = self._run, self._run.kernel, self._args
+        np.seterr(all="ignore")  # a device raises no flags; the setting is this greenlet's own
         while True:
             thread = current.thread
             if kernel(*args) is not None:
                 raise TypeError("a kernel cannot return a value; write it to an array")
             thread.done = True
+            run.steps_left = run.step_limit
             self._idle.append(thread.worker)
             thread.worker = None
-            scheduler.switch()
+            run.scheduler.switch()
 
     def _advance(self, block: Block) -> bool:
         """Runs a block until it ends (True), or needs another block or another turn (False)."""
@@ -142,7 +144,7 @@ class Scheduler:
 def _report_step_limit(thread: Thread, site: Any) -> None:
     message = (
         f"{thread.name} is still in this loop after {thread.run.step_limit:,} loop iterations in which "
-        "no block ended; the launch was stopped"
+        "no thread ended; the launch was stopped"
     )
     repair = "make sure that the loop's condition changes; if the work really is this long, raise step_limit."
     finding = Finding("step-limit", "error", message, repair, source_lines(site.place))

@@ -6,7 +6,7 @@ import os
 from bisect import bisect_right
 from functools import cached_property, lru_cache
 from types import CodeType, FrameType
-from typing import Any
+from typing import Any, NamedTuple
 
 SITE_BITS = 14
 _OWN_FOLDER = os.path.dirname(__file__) + os.sep
@@ -27,14 +27,26 @@ def _instruction_offset(frame: FrameType) -> int:
     return offsets[bisect_right(offsets, frame.f_lasti) - 1]
 
 
+class Call(NamedTuple):
+    code: CodeType
+    offset: int
+    line: int
+
+    @property
+    def is_in_loop(self) -> bool:
+        jumps = (op for op in dis.get_instructions(self.code) if "BACKWARD" in op.opname)
+        return any(jump.argval <= self.offset <= jump.offset for jump in jumps)
+
+
 class Site:
     def __init__(self, number: int, frames: list[FrameType]) -> None:
         self.number = number
         self._code, self._offset = frames[0].f_code, _instruction_offset(frames[0])
-        self._alive = [frame.f_code for frame in frames]  # sites are looked up by the ids of these
+        # From the kernel inwards. It also keeps the codes alive, whose ids sites are looked up by.
+        self.calls = [Call(f.f_code, _instruction_offset(f), f.f_lineno or 0) for f in reversed(frames)]
         self.file = self._code.co_filename
         self.line = frames[0].f_lineno or self._code.co_firstlineno
-        self.kernel_line = frames[-1].f_lineno or 0
+        self.kernel_line = self.calls[0].line
         self.place = self.file, self.line
         self.instruction = id(self._code), self._offset
 
@@ -47,12 +59,36 @@ class Site:
         return str(after.argval[0] if isinstance(after.argval, tuple) else after.argval)
 
     @cached_property
-    def has_negative_literal(self) -> bool:
-        """True at `a[-1]`, which is meant, and false at `a[i - 1]`."""
+    def is_in_loop(self) -> bool:
+        return any(call.is_in_loop for call in self.calls)
+
+    @cached_property
+    def _expression(self) -> list[dis.Instruction]:
+        """The instructions of the subscript or call that is made here, the last of which makes it."""
         instructions = [op for op in dis.get_instructions(self._code) if op.offset <= self._offset]
         first, last = _span(instructions[-1])
-        for op in instructions:
-            if op.opname == "LOAD_CONST" and first <= _span(op)[0] and _span(op)[1] <= last:
+        return [op for op in instructions if first <= _span(op)[0] and _span(op)[1] <= last]
+
+    @cached_property
+    def spelling(self) -> bytes:
+        """`out[i]` on either side of `out[i] = out[i] + 1`, and empty if the source is missing."""
+        (line, column), (end_line, end_column) = _span(self._expression[-1])
+        return linecache.getline(self.file, line).encode()[column : end_column if end_line == line else None]
+
+    @cached_property
+    def computes_an_argument(self) -> bool:
+        return any(
+            (op.opname == "BINARY_OP" and op.argrepr != "[]")
+            or (op.opname, op.argval)
+            in (("LOAD_ATTR", "shape"), ("LOAD_ATTR", "size"), ("LOAD_GLOBAL", "len"))
+            for op in self._expression
+        )
+
+    @cached_property
+    def has_negative_literal(self) -> bool:
+        """True at `a[-1]`, which is meant, and false at `a[i - 1]`."""
+        for op in self._expression:
+            if op.opname == "LOAD_CONST":
                 values = op.argval if isinstance(op.argval, tuple) else (op.argval,)
                 if any(isinstance(value, int) and value < 0 for value in values):
                     return True

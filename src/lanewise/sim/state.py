@@ -74,8 +74,8 @@ class Block:
 
 class Thread:
     __slots__ = (
-        "block", "counts", "done", "fenced", "id", "index", "known", "last_cell", "last_site", "polled_cell",
-        "reply", "run", "stamp", "steps", "wait", "worker",
+        "block", "counts", "done", "fenced", "id", "index", "known", "last_cell", "last_site", "loop_lines",
+        "polled_cell", "reply", "run", "stamp", "steps", "wait", "worker",
     )  # fmt: skip
 
     def __init__(self, block: Block, index: int) -> None:
@@ -86,6 +86,7 @@ class Thread:
         self.stamp = self.id << SITE_BITS
         self.counts = [0, 0, 0, 0, 0]  # global reads and writes, shared reads and writes, atomics
         self.steps = 0  # loop iterations since it last met other threads
+        self.loop_lines = 0, 0
         self.done = False
         self.known: dict[Any, int] | None = None
         self.fenced: Any = None
