@@ -1,5 +1,7 @@
 """The compute kernels that NumPy lacks."""
 
+from lanewise.convolution.filters import PackedFilter, pack_filter
+from lanewise.convolution.frontend import conv, conv_transpose
 from lanewise.epilogue.requantize import FixedPoint, Requantize
 from lanewise.gemm.frontend import matmul
 from lanewise.gemm.packed import PackedMatrix, pack
@@ -31,12 +33,15 @@ from lanewise.runtime import Context, info
 __all__ = [
     "Context",
     "FixedPoint",
+    "PackedFilter",
     "PackedMatrix",
     "Quantized",
     "Requantize",
     "argmax",
     "argmin",
     "avg_pool",
+    "conv",
+    "conv_transpose",
     "cumsum",
     "info",
     "layer_norm",
@@ -56,6 +61,7 @@ __all__ = [
     "nanmin",
     "nansum",
     "pack",
+    "pack_filter",
     "prod",
     "quantize",
     "reduce",

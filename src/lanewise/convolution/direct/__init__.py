@@ -1,0 +1,1 @@
+"""The direct method: every product of the definition, summed in register tiles."""

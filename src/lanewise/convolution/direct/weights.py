@@ -1,0 +1,44 @@
+"""A filter as the panels of one matrix for each group, with a row for each product of a sum."""
+
+from typing import Literal, NamedTuple
+
+import numpy as np
+
+from lanewise.convolution.filters import Filter
+from lanewise.gemm.packing import PanelLayout
+from lanewise.gemm.panels import pack_panels
+from lanewise.operands.dtypes import Array
+from lanewise.runtime import Settings
+
+Order = Literal["taps", "runs", "channels", "depthwise"]
+"""The order of the rows. `taps`: each tap's channels together. `runs`: the same, but where a dot product
+takes several rows at once, it may span neighbouring taps. `channels`: each channel's taps together, as
+channels-first weights lie. `depthwise`: one row for each tap, and the groups are the columns."""
+
+
+class FilterPanels(NamedTuple):
+    taps: tuple[range, ...]
+    order: Order
+    layout: PanelLayout
+
+    def make(self, settings: Settings, filter: Filter) -> tuple[Array | None, ...]:
+        values = filter.values if self.layout.group > 1 else filter.real_values(self.layout.dtype)
+        for axis, taps in enumerate(self.taps, 1):
+            values = values[(slice(None),) * axis + (slice(taps.start, None, taps.step),)]
+            values = values[(slice(None),) * axis + (slice(len(taps)),)]
+        return pack_panels(settings, self._matrices(values), self.layout)
+
+    def _matrices(self, values: Array) -> Array:
+        groups, depth, height, width, inputs, outputs = values.shape
+        taps = depth * height * width
+        if self.order == "depthwise":
+            return values.reshape(groups, taps).T
+        if self.order == "channels":
+            return values.transpose(0, 4, 1, 2, 3, 5).reshape(groups, inputs * taps, outputs)
+        runs, length = (depth * height, width * inputs) if self.order == "runs" else (taps, inputs)
+        if missing := -length % self.layout.group:
+            # Packing shifts the filling to zero.
+            padded = np.full((groups, runs, length + missing, outputs), -self.layout.shift, values.dtype)
+            padded[:, :, :length] = values.reshape(groups, runs, length, outputs)
+            values = padded
+        return values.reshape(groups, runs * (length + missing), outputs)

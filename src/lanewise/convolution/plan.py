@@ -1,0 +1,82 @@
+"""From a convolution's shapes, strides and dtypes to ready launches."""
+
+from typing import Literal, NamedTuple
+
+from lanewise.convolution.direct.plan import plan_direct
+from lanewise.convolution.filters import Filter
+from lanewise.convolution.problem import Pass, Problem, split_transposed
+from lanewise.epilogue.arguments import Epilogue, Product
+from lanewise.epilogue.recipe import Slot, Strided, needs_wide_sums, result_slots
+from lanewise.operands.dtypes import Array, DType
+from lanewise.operands.intake import broadcast_strides, check_out
+from lanewise.operands.quantized import Quantized, parts, values_of
+from lanewise.operands.windows import Geometry, Layout
+from lanewise.runtime import Settings
+
+Algorithm = Literal["auto", "direct"]
+
+
+class Plan(NamedTuple):
+    passes: tuple[Pass, ...]
+    shape: tuple[int, ...]
+    dtype: DType
+    groups: int
+    layout: Layout
+    channel_axis: int
+
+
+def choose_method(settings: Settings, problem: Problem, algorithm: Algorithm) -> Pass:
+    return plan_direct(settings, problem)
+
+
+def make_plan(
+    settings: Settings,
+    geometry: Geometry,
+    transposed: bool,
+    x: Array | Quantized,
+    filter: Filter,
+    kind: tuple[Product, DType],
+    epilogue: Epilogue,
+    out: Array | None,
+    algorithm: Algorithm,
+    wide: bool,
+) -> Plan:
+    """The parameters of a quantised `x` vary along the batch at most."""
+    shape, dtype = geometry.result_shape, epilogue.result_dtype(*kind)
+    channel_axis = -1 if geometry.layout == "channels_last" else 1
+    if out is not None:
+        check_out(out, shape, dtype)
+    slots = {
+        slot: Strided(found.dtype, geometry.five_strides(found.strides))
+        for slot, found in result_slots(epilogue, shape, dtype, out, channel_axis).items()
+    }
+    for slot, parameter in zip((Slot.LEFT_SCALE, Slot.LEFT_ZERO), parts(x)[1:]):
+        if parameter is not None:
+            slots[slot] = Strided(
+                parameter.dtype, (broadcast_strides("x", parameter, x.shape)[0], 0, 0, 0, 0)
+            )
+    for slot, parameter in ((Slot.RIGHT_SCALE, filter.scale), (Slot.RIGHT_ZERO, filter.zero_point)):
+        if parameter is not None:
+            slots[slot] = Strided(parameter.dtype, (0, 0, 0, 0, parameter.itemsize * (parameter.size > 1)))
+    problem = Problem(
+        geometry.batch,
+        geometry.groups,
+        geometry.in_channels // geometry.groups,
+        geometry.out_channels // geometry.groups,
+        geometry.three_axes,
+        geometry.layout,
+        *kind,
+        Strided(x.dtype, geometry.five_strides(values_of(x).strides)),
+        filter.values.dtype,
+        epilogue,
+        slots,
+        wide or needs_wide_sums(epilogue, dtype),
+        tuple(range(axis.taps) for axis in geometry.three_axes),
+    )
+    if 0 in shape:
+        passes = []
+    elif transposed:
+        passes = [plan_direct(settings, phase) for phase in split_transposed(problem)]
+    else:
+        passes = [choose_method(settings, problem, algorithm)]
+    return Plan(tuple(passes), shape, dtype, geometry.groups, geometry.layout, channel_axis)

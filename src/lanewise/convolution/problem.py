@@ -1,0 +1,97 @@
+"""What a method is given, and what it hands back."""
+
+import math
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, field, replace
+from itertools import product
+from typing import NamedTuple
+
+from lanewise.convolution.filters import Form
+from lanewise.epilogue.arguments import Epilogue, Product
+from lanewise.epilogue.recipe import Slot, Strided
+from lanewise.operands.dtypes import DType
+from lanewise.operands.windows import Axis, Layout
+
+REDO_DIRECTLY = 4
+"""A status bit, beside the epilogue's: the call is repeated with `algorithm="direct"`."""
+
+
+@dataclass(frozen=True)
+class Problem:
+    """A plain convolution over three axes. Strides are along batch, depth, height, width and channels."""
+
+    batch: int
+    groups: int
+    group_inputs: int
+    group_outputs: int
+    axes: tuple[Axis, ...]
+    layout: Layout
+    product: Product
+    natural: DType
+    """The result's dtype if the operands are floats."""
+    x: Strided
+    w_dtype: DType
+    epilogue: Epilogue
+    slots: dict[Slot, Strided]
+    wide: bool
+    """Whether integer sums must have 64 bits."""
+    taps: tuple[range, ...]
+    """Which of the filter's taps lie along each axis."""
+    origins: dict[Slot, int] = field(default_factory=dict)
+    """The bytes from each slot's argument to its first output; only the phases of a transposed one have any."""
+
+    @property
+    def depth(self) -> int:
+        """The products in each sum."""
+        return math.prod(axis.taps for axis in self.axes) * self.group_inputs
+
+    @property
+    def pixels(self) -> int:
+        return self.batch * math.prod(axis.outputs for axis in self.axes)
+
+
+class Pass(NamedTuple):
+    launch: Callable[..., int]
+    """Takes the epilogue's slots, then the values of x, then the arrays of the form. Returns status bits."""
+    form: Form
+    records: tuple[object, ...] = ()
+    """What the launch points at, kept alive."""
+
+
+class _Phase(NamedTuple):
+    axis: Axis
+    taps: range
+    first_output: int
+
+
+def _phases(axis: Axis) -> list[_Phase]:
+    """Outputs that are a stride apart meet the same taps, on neighbouring inputs."""
+    common = math.gcd(axis.stride, axis.dilation)
+    period, phases = axis.stride // common, []
+    for last in range(axis.taps)[-period:]:
+        first_output = (last * axis.dilation - axis.before) % axis.stride
+        taps, outputs = range(last, -1, -period), len(range(first_output, axis.outputs, axis.stride))
+        before = (last * axis.dilation - axis.before - first_output) // axis.stride
+        plain = Axis(axis.inputs, outputs, len(taps), 1, axis.dilation // common, before)
+        phases += [_Phase(plain, taps, first_output)] if outputs else []
+    return phases
+
+
+def split_transposed(whole: Problem) -> Iterator[Problem]:
+    """A transposed convolution as plain ones that write interleaved outputs, so no zero is multiplied."""
+    phases = [_phases(axis) for axis in whole.axes]
+    if any(len(found) < min(axis.stride, axis.outputs) for axis, found in zip(whole.axes, phases)):
+        # No tap reaches some outputs. Empty sums go everywhere first.
+        empty = tuple(Axis(axis.outputs, axis.outputs, taps=0) for axis in whole.axes)
+        yield replace(whole, axes=empty, taps=(range(0),) * 3)
+    for chosen in product(*phases):
+        slots, origins = {}, {}
+        for slot, (dtype, (batch, *spatial, channel)) in whole.slots.items():
+            spaced = (
+                step * axis.stride * (p.axis.outputs > 1)
+                for step, axis, p in zip(spatial, whole.axes, chosen)
+            )
+            slots[slot] = Strided(dtype, (batch, *spaced, channel))
+            origins[slot] = sum(step * phase.first_output for step, phase in zip(spatial, chosen))
+        axes, taps, _ = zip(*chosen)
+        yield replace(whole, axes=axes, taps=taps, slots=slots, origins=origins)
