@@ -25,15 +25,12 @@ class Filter:
     """A view of checked weights as (groups, depth, height, width, group's inputs, group's outputs)."""
 
     def __init__(self, w: Array | Quantized, groups: int, layout: Layout, transposed: bool) -> None:
-        self._groups, self._layout, self._transposed = groups, layout, transposed
-        values, scale, zero_point = parts(w)
-        self.values = self._arranged(values_of(w))
+        self.values = _arranged(values_of(w), groups, layout, transposed)
         self.parameters = [
-            p if p is None or not p.ndim else self._arranged(np.broadcast_to(p, values.shape))
-            for p in (scale, zero_point)
+            _arranged(p, groups, layout, transposed) if p is not None and p.ndim else p for p in parts(w)[1:]
         ]
-        """The scale and the zero point: absent, scalar, or arranged as the values are."""
-        self.scale, self.zero_point = map(_by_output, self.parameters)
+        """The scale and the zero point: absent, or broadcasting against the values."""
+        self.scale, self.zero_point = map(self._by_output, self.parameters)
         """Each as a scalar or along the outputs; None if it is absent or varies within a sum."""
         self._forms: dict[Form, tuple[Array | None, ...]] = {}
 
@@ -54,25 +51,26 @@ class Filter:
             real = np.multiply(real, scale, dtype=dtype)
         return real
 
-    def _arranged(self, given: Array) -> Array:
-        last = given.transpose(filter_order(given.ndim, self._layout))
-        *kernel, per_group, whole = last.shape
-        split = last.reshape(
-            *[1] * (3 - len(kernel)), *kernel, per_group, self._groups, whole // self._groups
-        )
-        return split.transpose((4, 0, 1, 2, 5, 3) if self._transposed else (4, 0, 1, 2, 3, 5))
+    def _by_output(self, parameter: Array | None) -> Array | None:
+        if parameter is None or not parameter.ndim:
+            return parameter
+        if _varies_within_sums(parameter):
+            return None
+        spread = np.empty(self.values.shape[::5], parameter.dtype)
+        spread[...] = parameter[:, 0, 0, 0, 0]
+        return spread.ravel()
+
+
+def _arranged(given: Array, groups: int, layout: Layout, transposed: bool) -> Array:
+    last = given.transpose(filter_order(given.ndim, layout))
+    *kernel, per_group, whole = last.shape
+    groups = 1 if whole == 1 else groups  # a parameter that all groups share
+    split = last.reshape(*[1] * (3 - len(kernel)), *kernel, per_group, groups, whole // groups)
+    return split.transpose((4, 0, 1, 2, 5, 3) if transposed else (4, 0, 1, 2, 3, 5))
 
 
 def _varies_within_sums(parameter: Array) -> bool:
-    return any(size > 1 and step for size, step in zip(parameter.shape[1:5], parameter.strides[1:5]))
-
-
-def _by_output(parameter: Array | None) -> Array | None:
-    if parameter is None or not parameter.ndim:
-        return parameter
-    return (
-        None if _varies_within_sums(parameter) or not parameter.size else parameter[:, 0, 0, 0, 0].flatten()
-    )
+    return any(size != 1 for size in parameter.shape[1:5])
 
 
 class PackedFilter:
@@ -137,5 +135,5 @@ class PackedFilter:
 def pack_filter(
     w: ArrayLike | Quantized, *, groups: int = 1, layout: Layout = "channels_last", transposed: bool = False
 ) -> PackedFilter:
-    """A snapshot of weights for `conv`, or for `conv_transpose` if `transposed`, with any stride and padding."""
+    """A snapshot of weights for any number of calls of `conv`, or of `conv_transpose` if `transposed`."""
     return PackedFilter(w, groups, layout, transposed)

@@ -117,7 +117,6 @@ def _convolve(
     plan = None
     if layouts := fingerprinter()(out, values, scale, zero, bias, *added, *weights):
         try:
-            # The text of the arguments, unlike their hash, tells 1 from 1.0 and True.
             shortcut = (
                 layouts, settings, transposed, packed and w._key, _window_key(window),
                 alpha, activation, clamp, dtype, None if requantize is None else requantize._key,
@@ -244,9 +243,8 @@ def _check_and_run(
             return run("direct", bool(status & NEEDS_WIDER_SUMS))
         if status:
             advice = "; pass dtype=np.int64" if epilogue.requantize is None and plan.dtype == np.int32 else ""
-            raise OverflowError(
-                f"a sum of this convolution does not fit {'int64' if plan.dtype == np.int64 else 'int32'}{advice}"
-            )
+            fitting = "int64" if plan.dtype == np.int64 else "int32"
+            raise OverflowError(f"a sum of this convolution does not fit {fitting}{advice}")
         if shortcut and (direct or out is None) and not wide and algorithm == asked:
             _shortcuts.remember(shortcut, plan)
         return plan, result

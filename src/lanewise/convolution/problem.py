@@ -38,7 +38,7 @@ class Problem:
     taps: tuple[range, ...]
     """Which of the filter's taps lie along each axis."""
     origins: dict[Slot, int] = field(default_factory=dict)
-    """The bytes from each slot's argument to its first output; only the phases of a transposed one have any."""
+    """The bytes from each slot's argument to its first output, for a transposed convolution's phase."""
 
     @property
     def depth(self) -> int:

@@ -13,7 +13,7 @@ _SHORTEST_CUT_LINE = 96
 class Cut(NamedTuple):
     """One axis of the outputs, in `boxes` nearly equal parts.
 
-    A patch holds one band of evenly spaced inputs. If that would be mostly gaps, it holds a band for each tap.
+    A patch holds one band of evenly spaced inputs. If that would be mostly gaps, each tap has its own.
     """
 
     axis: Axis

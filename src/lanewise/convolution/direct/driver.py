@@ -47,7 +47,7 @@ class Schedule(Record):
     axes: Pointer
     """A `PatchAxis` for each of batch, depth, height and width."""
     joined_axes: Value
-    """So many axes outward of the width continue its lines, in the result and in all else that is finished."""
+    """So many axes outward of the width continue its lines, in every array of the epilogue."""
     slot_strides: Pointer
     """For each slot: its origin, then its stride along each axis, a row of the table apart."""
     groups: Value
@@ -173,8 +173,8 @@ class _Block:
             count = minimum(s.chunk_pixels, pixels - first)
             for step, steps in self.depth_blocks():
                 call(
-                    s.totals_tile, self.origin, self.window_offsets + first, count, s.step_offsets + step * 8, steps,
-                    s.ones + step * s.lanes * s.lane_bytes, self.sums, s.sums_stride, step, s.ones, 0,
+                    s.totals_tile, self.origin, self.window_offsets + first, count, s.step_offsets + step * 8,
+                    steps, s.ones + step * s.lanes * s.lane_bytes, self.sums, s.sums_stride, step, s.ones, 0,
                 )  # fmt: skip
             for pixel in loop(count):
                 self.window_totals[first + pixel] = self.sums[pixel * s.sums_stride].to(i64)
@@ -186,7 +186,7 @@ class _Block:
             yield step, minimum(s.block_steps, s.steps - step)
 
     def runs(self) -> Iterator[tuple[Value, Value]]:
-        """The first pixel and the length of each run of evenly spaced results. It points `bases` at the run."""
+        """The first pixel and the length of each run of evenly spaced results, with `bases` set to it."""
         s, pixel, length = self.schedule, Var(0), self.counts[3]
         outer = []
         for n, count in enumerate(self.counts[:3]):
