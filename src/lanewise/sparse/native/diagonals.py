@@ -37,7 +37,7 @@ _MARGIN = 32
 _MOST_DIAGONALS = 256
 _SAMPLE = np.modf(np.arange(1, 65) * (5**0.5 - 1) / 2)[0]
 """Places among the rows, spread evenly, and in step with no grid."""
-_AHEAD_BYTES = 2048
+_AHEAD_BYTES = 1024
 
 
 def common_offsets(csr: Csr) -> Array | None:
@@ -148,6 +148,8 @@ def multiply_diagonals(task: Task, isa: Isa, field: Field) -> None:
     staging = Numbers(stack(field.real, abreast * field.parts), field)
     for row in loop(first, minimum(rows, first + matrix.task_rows), abreast):
         total = Sum(field, abreast)
+        x.prefetch(row + offsets[matrix.count - 1], abreast, _AHEAD_BYTES)  # the first to reach new entries
+        product.prefetch(row, abreast, _AHEAD_BYTES)
         for k in loop(matrix.count):
             column, position = row + offsets[k], row + starts[k]
             with when((column >= 0) & (column + abreast <= rows)):

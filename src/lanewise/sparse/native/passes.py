@@ -107,14 +107,14 @@ def combine(task: Task, isa: Isa, field: Field) -> None:
     work, lanes = _Pass(task, field), _lanes(isa, field, 2)
     target, keep, start, count = work.next_slot(), task.real(), task.integer(), task.integer()
     weights = Numbers(task.pointer(f64), Field(f64, field.parts))
-    partial = work.sums(1)
+    partial, zero = work.sums(1), Sum(field, lanes)
     for first in loop(0, maximum(count, 1), STREAMS):
         kept, square = Number(where(first == 0, keep, 1.0).to(field.real)), RealDot(field, lanes)
         for size in switch(minimum(count - first, STREAMS), range(STREAMS + 1)):
             group = [work.slot(start + first + k) for k in range(size)]
             factors = [weights[first + k].map(lambda part: part.to(field.real)) for k in range(size)]
             for row in loop(0, work.rows, lanes):
-                total = kept * target.load(row, lanes).map(lambda part: where(kept.is_nonzero(), part, 0))
+                total = kept * target.load(row, lanes).where(kept.is_nonzero(), zero)
                 for factor, vector in zip(factors, group):
                     total = total.plus_product(factor, vector.load(row, lanes))
                 target.store(row, total)

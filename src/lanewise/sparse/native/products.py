@@ -20,8 +20,8 @@ _NANOSECONDS_PER_ENTRY = 0.3
 class Product:
     """A product kernel's arguments after its matrix. It multiplies `operand`, and sums x·y as it goes.
 
-    The operand is x itself, except for a rank's foreign columns. A null `scale` is the identity. Kernels touch
-    no byte outside the vectors, which may be a user's.
+    The operand is x itself, except for a rank's foreign columns. A null `scale` is the identity. Kernels
+    touch no byte outside the vectors, which may be a user's.
     """
 
     def __init__(self, task: Task, field: Field, widths: tuple[int, ...]) -> None:
@@ -29,6 +29,10 @@ class Product:
         self.operand, self._x, self._y, self._scale = (Numbers(task.pointer(u8), field) for _ in range(4))
         self._partial = own_sums(task, 1, task.integer(), 1, task.pointer(f64))
         self._field, self._dots = field, {lanes: RealDot(field, lanes) for lanes in widths}
+
+    def prefetch(self, row: Value, count: int, ahead_bytes: int) -> None:
+        """A store to y would otherwise wait for its line, and hold up the loads behind it."""
+        self._y.prefetch(row, count, ahead_bytes)
 
     def finish(self, row: Value, total: Number, *, add: bool = False) -> None:
         lanes = total.parts[0].lanes
@@ -94,7 +98,7 @@ class Format:
     def multiply(
         self, settings: Settings, operand: Vector, x: Vector, y: Vector, scale: Vector | None, room: Array
     ) -> float:
-        """Returns this part's share of x·y. `room` is a double of the caller's own, as callers may be many."""
+        """Returns this part's share of x·y. `room` is the caller's own double, as callers may be many."""
         threads = settings.threads_for(self._nanoseconds)
         self.kernel(settings.isa).launch(threads, *self._launch, operand, x, y, scale, self._tasks, room)
         return float(room.item(0))

@@ -41,7 +41,7 @@ _LONGEST_ROW = 4096
 _OFFSET_TYPES = {2: u16, 4: u32}
 _HINTS = 4 * _SLICES
 _NEAR = 2 * WINDOW
-_AHEAD_BYTES = 4096
+_AHEAD_BYTES = 8192
 
 # The words that describe a window. The last two are sizes after the survey, and from then on starts.
 _OFFSET_BYTES, _LOWEST_COLUMN, _VALUES, _OFFSETS = range(4)
@@ -188,7 +188,7 @@ def multiply_slices(task: Task, isa: Isa, field: Field) -> None:
             matrix.hints.cast(i32) + (number + 1) * _HINTS,
         )
         for size in switch(window.words[_OFFSET_BYTES], _OFFSET_TYPES):
-            _sum_window(window, values, offsets.cast(_OFFSET_TYPES[size]), next_hints, product.operand, sums)
+            _sum_window(window, values, offsets.cast(_OFFSET_TYPES[size]), next_hints, product, sums)
         whole = window.rows & -lanes
         for start, stop, step in ((0, whole, lanes), (whole, window.rows, 1)):
             for row in loop(start, stop, step):
@@ -197,16 +197,19 @@ def multiply_slices(task: Task, isa: Isa, field: Field) -> None:
 
 
 def _sum_window(
-    window: _Window, values: Numbers, offsets: Pointer, next_hints: Pointer, x: Numbers, sums: Numbers
+    window: _Window, values: Numbers, offsets: Pointer, next_hints: Pointer, product: Product, sums: Numbers
 ) -> None:
+    x, window_bytes = product.operand, WINDOW * values.field.bytes
     start, from_lowest = Var(0), x + window.words[_LOWEST_COLUMN]
     for number in loop(_SLICES):
         for k in range(0, _HINTS, _SLICES):  # no hardware prefetcher can guess these
-            (x + next_hints[k + number].to(i64)).pointer.prefetch()
+            (x + next_hints[k + number].to(i64)).pointer.prefetch(level=2)
+        x.prefetch(window.first + number * _SLICE, _SLICE, window_bytes + _NEAR * x.field.bytes, level=2)
+        product.prefetch(window.first + number * _SLICE, _SLICE, window_bytes)
         total, stop = Sum(x.field, _SLICE), start + window.widths[number].to(i64) * _SLICE
         for position in loop(start, stop, _SLICE):
-            values.prefetch(position, _SLICE, _AHEAD_BYTES)
-            (offsets + position).offset_bytes(_AHEAD_BYTES // 2).prefetch(level=2)
+            values.prefetch(position, _SLICE, _AHEAD_BYTES, level=2)
+            (offsets + position).offset_bytes(_AHEAD_BYTES // 4).prefetch(level=2)
             add_entries(total, values.load(position, _SLICE), from_lowest.pick(offsets + position, _SLICE))
         start.set(stop)
         for lane in range(_SLICE):
