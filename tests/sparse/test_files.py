@@ -1,5 +1,6 @@
 import bz2
 import gzip
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -148,6 +149,10 @@ def test_a_failed_write_leaves_the_old_file(tmp_path):
     assert [(file.name, file.read_text()) for file in tmp_path.iterdir()] == [("x.mtx", "old")]
 
 
+def test_a_stored_partition_of_version_1_stays_readable():
+    assert load_partition(Path(__file__).parent / "data" / "version-1.parts").tolist() == [2, 0, 1, 1, 0, 2]
+
+
 def test_partition_files(tmp_path):
     path, version_1 = tmp_path / "parts", "%lanewise-partition version 1 rows 3\n2\n0\n1\n"
     save_partition(path, [2, 0, 1])
@@ -157,9 +162,12 @@ def test_partition_files(tmp_path):
         assert load_partition(path).tolist() == [2, 0, 1]
     for content, words in (
         (version_1.replace("version 1", "version 2"), "version 2 is newer"),
+        ("\n" + version_1.upper().replace("N 1", "N 2"), "line 2: format version 2 is newer"),
+        ("", "the file is empty"),
+        (version_1.encode("utf-16").decode("latin-1"), "save UTF-16 as UTF-8"),
         (version_1[:-2], "promises 3 rows"),
         (version_1.replace("\n0", "\n-1"), "line 3: -1 is not a part number"),
     ):
-        path.write_text(content)
+        path.write_text(content, "latin-1")
         with pytest.raises(ValueError, match=words):
             load_partition(path)

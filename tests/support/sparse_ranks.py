@@ -33,14 +33,21 @@ class CountingComm(MPI.Intracomm):
 
 
 def real_matrices(folder, idle_rank=None):
+    comm = CountingComm(WORLD.Dup())
     for name, (method, steps) in SCIPY_STEPS.items():
         A = sparse.read_matrix(f"{folder}/{name}.mtx.gz")
-        b, parts = A @ np.ones(A.shape[0]), None
+        b, parts = A @ np.ones(A.shape[0]), sparse.partition(A, WORLD.size, "blocks")
         if idle_rank is not None:
             parts = sparse.partition(A, WORLD.size - 1, "blocks")
             parts += parts >= int(idle_rank)
-        matrix = sparse.distribute(A, WORLD, parts)
-        solution = sparse.solve(matrix, matrix.scatter(b))
+        matrix = sparse.distribute(A, comm, parts)
+        local = matrix.scatter(b)
+        comm.sent.clear()
+        matrix @ local
+        assert WORLD.allreduce(sum(comm.sent)) == A.dtype.itemsize * sparse.communication_volume(A, parts), (
+            name
+        )
+        solution = sparse.solve(matrix, local)
         assert (solution.method, solution.converged) == (method, True), name
         assert solution.iterations <= 1.15 * steps, name
         assert true_residual(A, WORLD.bcast(matrix.gather(solution.x)), b) <= 1.001e-8, name

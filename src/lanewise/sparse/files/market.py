@@ -2,7 +2,6 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass
-from itertools import count
 from typing import TextIO
 
 import numpy as np
@@ -10,7 +9,7 @@ import scipy.sparse as sp
 
 from lanewise.sparse.backend import Array, Csr
 from lanewise.sparse.files.limits import check_size
-from lanewise.sparse.files.table import Chunk, LineError, read_chunks, read_line, without_comment
+from lanewise.sparse.files.table import Chunk, LineError, header_lines, read_chunks, without_comment
 
 _VALUE_FIELDS = {
     "real": ("value",),
@@ -74,26 +73,13 @@ def write_column(text: TextIO, vector: Array) -> None:
     text.writelines(f"{v.real!r} {v.imag!r}\n" if is_complex else f"{v!r}\n" for v in vector.tolist())
 
 
-def _filled_lines(text: TextIO) -> Iterator[tuple[int, str]]:
-    for number in count(1):
-        line = read_line(text, number)
-        if not line:
-            raise LineError(
-                number, "the file ends before its header does" if number > 1 else "the file is empty"
-            )
-        if line.strip():
-            yield number, line.strip()
-
-
 def _read_header(text: TextIO) -> _Header:
-    lines = _filled_lines(text)
+    lines = header_lines(text)
     number, banner = next(lines)
-    if "\0" in banner:
-        raise LineError(number, "this is not UTF-8 text; unpack an archive first, and save UTF-16 as UTF-8")
     words = banner.lower().lstrip("%").split()
     if len(words) != 5 or words[:2] != ["matrixmarket", "matrix"]:
         raise LineError(
-            number, f"expected a Matrix Market banner such as {_EXAMPLE}, but found {banner[:60]!r}"
+            number, f"expected a Matrix Market banner such as {_EXAMPLE}, but found {banner[:80]!r}"
         )
     layout, field, symmetry = words[2:]
     fields = [name for name in _VALUE_FIELDS if layout == "coordinate" or name != "pattern"]

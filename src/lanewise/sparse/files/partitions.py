@@ -8,7 +8,7 @@ import numpy as np
 
 from lanewise.sparse.backend import Array
 from lanewise.sparse.files.output import replacing
-from lanewise.sparse.files.table import LineError, read_chunks, read_line
+from lanewise.sparse.files.table import LineError, header_lines, read_chunks
 from lanewise.sparse.partitioning import MAX_PARTS, as_parts
 
 FORMAT_VERSION = 1
@@ -31,17 +31,20 @@ def load_partition(path: str | os.PathLike[str]) -> Array:
 
 
 def _read(text: TextIO) -> Array:
-    header = re.match(r"\s*%lanewise-partition\s+version\s+(\d+)(?:\s+rows\s+(\d+))?", read_line(text, 1))
+    number, line = next(header_lines(text))
+    header = re.match(r"%lanewise-partition\s+version\s+(\d+)(?:\s+rows\s+(\d+))?", line.lower())
     if header and int(header[1]) > FORMAT_VERSION:
-        raise LineError(1, f"format version {header[1]} is newer than this release reads; upgrade lanewise")
+        raise LineError(
+            number, f"format version {header[1]} is newer than this release reads; upgrade lanewise"
+        )
     text.seek(0)
     pieces = [np.zeros(0, np.int32)]
-    for chunk in read_chunks(text, 0, ("one part number",)):
+    for chunk in read_chunks(text, 0, ("a part number",)):
         parts = chunk.numbers[:, 0]
         bad = (parts < 0) | (parts >= MAX_PARTS) | (parts != np.floor(parts))
         chunk.refuse(bad, f"{{0}} is not a part number from 0 to {MAX_PARTS - 1}")
         pieces.append(parts.astype(np.int32))
     owners = np.concatenate(pieces)
     if header and header[2] and int(header[2]) != len(owners):
-        raise LineError(1, f"the header promises {header[2]} rows, but the file lists {len(owners)}")
+        raise LineError(number, f"the header promises {header[2]} rows, but the file lists {len(owners)}")
     return owners

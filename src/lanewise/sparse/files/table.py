@@ -4,6 +4,7 @@ import re
 import warnings
 from collections.abc import Iterator
 from dataclasses import dataclass
+from itertools import count
 from typing import TextIO
 
 import numpy as np
@@ -36,17 +37,33 @@ def without_comment(line: str) -> str:
     return line.partition("%")[0].strip()
 
 
-def read_line(text: TextIO, number: int) -> str:
+def _read_line(text: TextIO, number: int) -> str:
     line = text.readline(LONGEST_LINE)
     if len(line) == LONGEST_LINE:
         raise LineError(number, f"longer than the limit of {LONGEST_LINE:,} characters")
     return line
 
 
+def header_lines(text: TextIO) -> Iterator[tuple[int, str]]:
+    """The lines that are not blank, with their numbers. The file must have as many as are asked for."""
+    for number in count(1):
+        line = _read_line(text, number)
+        if not line:
+            raise LineError(
+                number, "the file ends before its header does" if number > 1 else "the file is empty"
+            )
+        if "\0" in line:
+            raise LineError(
+                number, "this is not UTF-8 text; unpack an archive first, and save UTF-16 as UTF-8"
+            )
+        if line.strip():
+            yield number, line.strip()
+
+
 def read_chunks(text: TextIO, lines_read: int, fields: tuple[str, ...]) -> Iterator[Chunk]:
     """The rest of a file, which has one finite number a line for each field. % starts a comment."""
     while block := text.read(LONGEST_LINE):
-        block += read_line(text, lines_read + block.count("\n") + 1)
+        block += _read_line(text, lines_read + block.count("\n") + 1)
         lines = block.removesuffix("\n").translate(_FORTRAN_EXPONENTS).split("\n")
         numbers = _parse(lines, len(fields))
         if numbers is None:
@@ -77,7 +94,8 @@ def _diagnose(lines: list[str], lines_read: int, fields: tuple[str, ...]) -> Lin
         else:
             lines, lines_read = lines[half:], lines_read + half
     words = without_comment(lines[0]).split()
-    cause = f"expected {', '.join(fields)}, separated by spaces, but found {' '.join(words)[:60]!r}"
+    expected = ", ".join(fields) + (", separated by spaces" if len(fields) > 1 else " alone")
+    cause = f"expected {expected}, but found {' '.join(words)[:60]!r}"
     if len(words) == len(fields):
         word = next((w for w in words if _parse([w.translate(_FORTRAN_EXPONENTS)], 1) is None), words[0])[:40]
         if re.fullmatch(r"[-+]?[\d.]*,\d+([eEdD][-+]?\d+)?", word):
