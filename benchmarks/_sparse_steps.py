@@ -1,12 +1,14 @@
 """Times a solver's steps from its own callbacks, so that set-up and the first cycle's page faults stay out.
 
-Each function returns the true relative residual and the seconds of one step. As a script it runs those that
-need a process of their own, and so imports neither Lanewise nor PETSc until asked.
+Each solve returns the true relative residual and the seconds of one step. As a script it serves those that
+need a process of their own: it answers each method named on its input with a line of JSON. That Python may
+lack Lanewise or PETSc, so neither is imported until asked for.
 """
 
 import json
 import sys
 import time
+import timeit
 
 import numpy as np
 import scipy.sparse as sp
@@ -16,17 +18,15 @@ RESTART = 30
 STEPS = 2 * RESTART
 
 
-class Clock:
-    def __init__(self):
-        self.times = []
-
+class Clock(list):
     def tick(self, *_):
-        self.times.append(time.perf_counter())
+        self.append(time.perf_counter())
 
-    def step_seconds(self):
-        """Over the last 30 steps, which for GMRES include one restart."""
-        assert len(self.times) >= STEPS
-        return (self.times[-1] - self.times[-1 - RESTART]) / RESTART
+
+def step_seconds(times):
+    """Over the last 30 steps, which for GMRES include one restart."""
+    assert len(times) >= STEPS, "the solver stopped early"
+    return (times[-1] - times[-1 - RESTART]) / RESTART
 
 
 def right_hand_side(rows):
@@ -44,7 +44,7 @@ def with_scipy(A, method):
     if method == "gmres":
         options |= {"restart": RESTART, "callback_type": "legacy"}
     x, _ = getattr(scipy.sparse.linalg, method)(A, b, **options)
-    return relative_residual(A, x), clock.step_seconds()
+    return relative_residual(A, x), step_seconds(clock)
 
 
 def with_lanewise(matrix, method, b=None):
@@ -52,26 +52,12 @@ def with_lanewise(matrix, method, b=None):
 
     clock, b = Clock(), right_hand_side(matrix.shape[0]) if b is None else b
     solution = solve(matrix, b, method=method, rtol=0, maxiter=STEPS, restart=RESTART, callback=clock.tick)
-    return solution.residual, clock.step_seconds()
+    return solution.residual, step_seconds(clock)
 
 
-def with_ranks(path, method):
-    from mpi4py import MPI
-
-    from lanewise.sparse import distribute
-
-    root = MPI.COMM_WORLD.rank == 0
-    matrix = distribute(sp.load_npz(path) if root else None, MPI.COMM_WORLD)
-    b = matrix.scatter(right_hand_side(matrix.shape[0]) if root else None)
-    result = with_lanewise(matrix, method, b)
-    return result if root else None
-
-
-def with_petsc(path, method, storage):
+def with_petsc(matrix, A, method):
     from petsc4py import PETSc
 
-    A, clock = sp.load_npz(path), Clock()
-    matrix = PETSc.Mat().createAIJ(A.shape, csr=(A.indptr, A.indices, A.data)).convert(storage)
     x, b = matrix.createVecs()
     b.array[:] = right_hand_side(A.shape[0])
     solver = PETSc.KSP().create()
@@ -85,11 +71,43 @@ def with_petsc(path, method, storage):
     first_seen = {}  # a restart reports its step a second time
     solver.setMonitor(lambda _solver, step, _norm: first_seen.setdefault(step, time.perf_counter()))
     solver.solve(b, x)
-    clock.times = list(first_seen.values())
-    return relative_residual(A, x.array), clock.step_seconds()
+    solver.destroy()
+    return relative_residual(A, x.array), step_seconds(list(first_seen.values()))
+
+
+def serve_petsc(path):
+    from petsc4py import PETSc
+
+    A = sp.load_npz(path)
+    arrays = A.indptr, A.indices, A.data
+    formats = [PETSc.Mat().createAIJ(A.shape, csr=arrays).convert(kind) for kind in ("aij", "sell")]
+    x, y = formats[0].createVecs()
+    x.set(1)
+    matrix = min(formats, key=lambda form: min(timeit.repeat(lambda: form.mult(x, y), number=1, repeat=10)))
+    for method in sys.stdin:
+        print(json.dumps(with_petsc(matrix, A, method.strip())), flush=True)
+
+
+def serve_ranks(path):
+    from mpi4py import MPI
+
+    from lanewise.sparse import distribute
+
+    world = MPI.COMM_WORLD
+    root = world.rank == 0
+    matrix = distribute(sp.load_npz(path) if root else None, world)
+    b = matrix.scatter(right_hand_side(matrix.shape[0]) if root else None)
+    while True:
+        method = sys.stdin.readline().strip() if root else None
+        asked = world.Ibarrier()
+        while not asked.Test():  # MPI's own wait would spin through the other contestant's turn
+            time.sleep(0.05)
+        if not (method := world.bcast(method)):
+            return
+        outcome = with_lanewise(matrix, method, b)
+        if root:
+            print(json.dumps(outcome), flush=True)
 
 
 if __name__ == "__main__":
-    outcome = {"ranks": with_ranks, "petsc": with_petsc}[sys.argv[1]](*sys.argv[2:])
-    if outcome:
-        print(json.dumps(outcome))
+    {"ranks": serve_ranks, "petsc": serve_petsc}[sys.argv[1]](sys.argv[2])

@@ -27,8 +27,3 @@ def point_cloud(rows, dimensions, neighbours):
     points = points[KDTree(points).indices]
     nearest = KDTree(points).query(points, neighbours + 1, workers=-1)[1][:, 1:]
     return laplacian(np.repeat(np.arange(rows), neighbours), nearest.ravel(), rows)
-
-
-def shuffled(matrix):
-    order = np.random.default_rng(0).permutation(matrix.shape[0])
-    return matrix[order][:, order].sorted_indices()

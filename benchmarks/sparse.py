@@ -1,8 +1,9 @@
 """Solvers in float64 with the Jacobi preconditioner. A step is the mean of steps 31 to 60, so GMRES(30) pays
-for one restart. PETSc runs on one core, in the faster of its AIJ and SELL formats, if `LANEWISE_PETSC_PYTHON`
-names a Python that has petsc4py. Two MPI ranks on one machine meet Lanewise's own two threads. Whole solves
-of small SuiteSparse matrices include all set-up. A CG step is charged for each non-zero once, with a 16-bit
-column if the matrix is unstructured, and for ten reads or writes of a vector."""
+for one restart. PETSc runs on one core, in the faster of its AIJ and SELL formats. Two MPI ranks on one
+machine meet Lanewise's own two threads. Whole solves of small SuiteSparse matrices include all set-up.
+Against the memory limit, a CG step is charged for the least that it must move: each stored value once (half
+of a symmetric stencil's), a 16-bit column for each if the matrix is unstructured, and ten passes over a
+vector."""
 
 import json
 import os
@@ -10,7 +11,8 @@ import shutil
 import subprocess
 import sys
 import tempfile
-from functools import cache, lru_cache, partial
+from contextlib import ExitStack, contextmanager
+from functools import cache, cached_property, partial
 from pathlib import Path
 
 import numpy as np
@@ -36,17 +38,14 @@ def generated(pattern):
     return sparse.generate_rows(sparse.read_matrix(MATRICES / "1138_bus.mtx.gz"), 10**6, pattern=pattern)
 
 
-# How to make each matrix, and the bytes of a non-zero.
 LARGE = {
     "first": {
-        "100³ Laplacian": (partial(grid, 100, 100, 100), 8),
-        "unstructured 3-D, 10⁶ rows": (partial(point_cloud, 10**6, 3, 8), 10),
+        "100³ Laplacian": partial(grid, 100, 100, 100),
+        "unstructured 3-D, 10⁶ rows": partial(point_cloud, 10**6, 3, 8),
     },
     "second": {
-        "1500×900 Laplacian": (partial(grid, 1500, 900), 8),
-        "unstructured 2-D, 1.5×10⁶ rows": (partial(point_cloud, 1_500_000, 2, 5), 10),
-        "banded 1138_bus, 10⁶ rows": (partial(generated, "banded"), 10),
-        "five-band 1138_bus, 10⁶ rows": (partial(generated, "five-band"), 10),
+        "1500×900 Laplacian": partial(grid, 1500, 900),
+        "five-band 1138_bus, 10⁶ rows": partial(generated, "five-band"),
     },
 }
 
@@ -54,19 +53,19 @@ LARGE = {
 def cases(settings):
     petsc = os.environ.get("LANEWISE_PETSC_PYTHON")
     mpiexec = shutil.which("mpiexec", path=f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}")
-    for name, (make, entry_bytes) in LARGE[settings.shapes].items():
+    for name, make in LARGE[settings.shapes].items():
         if make.func is generated and not MATRICES.is_dir():
             continue
-        for method, title in METHODS.items():
-            yield Case(f"{title} step", name, partial(against_scipy, make, method, entry_bytes))
-            if petsc and not settings.isa:
-                yield Case(
-                    f"{title} step, PETSc", name, partial(against_petsc, make, method, petsc), threads=1
-                )
-            if mpiexec and not settings.isa:
-                yield Case(
-                    f"{title} step, 2 ranks", name, partial(on_ranks, make, method, mpiexec), threads=2
-                )
+        with ExitStack() as resources:
+            system = Large(make, resources)
+            for method, title in METHODS.items():
+                # One SciPy cycle takes seconds, so GMRES is timed on one core beside PETSc only.
+                threads = max(settings.threads) if method == "gmres" else None
+                yield Case(f"{title} step", name, partial(system.against_scipy, method), threads)
+                if petsc and not settings.isa:
+                    yield Case(f"{title} step, PETSc", name, partial(system.against_petsc, method, petsc), 1)
+                if mpiexec and not settings.isa:
+                    yield Case(f"{title} step, 2 ranks", name, partial(system.on_ranks, method, mpiexec), 2)
     if settings.shapes == "first" and MATRICES.is_dir():
         for method, names in SMALL.items():
             for name in names:
@@ -74,50 +73,66 @@ def cases(settings):
 
 
 class Large:
-    def __init__(self, make):
-        self.A = make()
-        self._folder = tempfile.TemporaryDirectory()
-        self.path = str(Path(self._folder.name) / "A.npz")
-        sp.save_npz(self.path, self.A, compressed=False)
-        self.matrix = sparse.Matrix(self.A)
-        self.scipy_residual = cache(lambda method: steps.with_scipy(self.A, method)[0])
+    """One matrix and the processes that hold it, each made when a case first needs it."""
 
-    def on_threads(self, method, name="lanewise"):
+    def __init__(self, make, resources):
+        self._make, self._resources = make, resources
+        self._residual = cache(lambda method: steps.with_scipy(self.A, method)[0])
+        self._server = cache(lambda *command: resources.enter_context(server(*command, self.path)))
+
+    @cached_property
+    def A(self):
+        return self._make()
+
+    @cached_property
+    def matrix(self):
+        return sparse.Matrix(self.A)
+
+    @cached_property
+    def path(self):
+        path = Path(self._resources.enter_context(tempfile.TemporaryDirectory())) / "A.npz"
+        sp.save_npz(path, self.A, compressed=False)
+        return path
+
+    def against_scipy(self, method):
+        A = self.A
+        matrix_bytes = 8 * (A.nnz + A.shape[0]) / 2 if self._make.func is grid else 10 * A.nnz
+        moved = matrix_bytes + CG_VECTOR_PASSES * 8 * A.shape[0] if method == "cg" else 0
+        peer = Contestant("scipy", lambda: partial(steps.with_scipy, A, method))
+        return self._contest(method, self._on_threads(method), peer, moved)
+
+    def against_petsc(self, method, python):
+        peer = Contestant("petsc", lambda: partial(self._server(python, steps.__file__, "petsc"), method))
+        return self._contest(method, self._on_threads(method), peer)
+
+    def on_ranks(self, method, mpiexec):
+        command = mpiexec, "-n", "2", sys.executable, steps.__file__, "ranks"
+        ranks = Contestant("lanewise", lambda: partial(self._server(*command), method))
+        return self._contest(method, ranks, self._on_threads(method, "2 threads"))
+
+    def _on_threads(self, method, name="lanewise"):
         return Contestant(name, lambda: partial(steps.with_lanewise, self.matrix, method))
 
-    def in_process(self, name, launcher, kind, *arguments):
-        command = [*launcher, steps.__file__, kind, self.path, *arguments]
-        environment = os.environ | {"OMP_NUM_THREADS": "1", "OPENBLAS_NUM_THREADS": "1"}
-        # Without the script's folder on its path, where other suites would hide standard modules.
-        environment["PYTHONSAFEPATH"] = "1"
-        return Contestant(name, lambda: lambda: json.loads(subprocess.check_output(command, env=environment)))
-
-    def contest(self, method, ours, peers, bytes_moved=0):
-        check = close_to(self.scipy_residual(method), of_largest=1e-4)
-        return Contest([ours], peers, check, bytes_moved=bytes_moved, self_timed=True)
+    def _contest(self, method, ours, peer, bytes_moved=0):
+        check = close_to(self._residual(method), of_largest=1e-4)
+        return Contest([ours], [peer], check, bytes_moved=bytes_moved, self_timed=True)
 
 
-large = lru_cache(maxsize=1)(Large)
+@contextmanager
+def server(*command):
+    """A function that has the process solve by a method. Each of its ranks gets one thread."""
+    # PYTHONSAFEPATH keeps the script's folder off its path, where other suites would hide standard modules.
+    environment = os.environ | {"OMP_NUM_THREADS": "1", "OPENBLAS_NUM_THREADS": "1", "PYTHONSAFEPATH": "1"}
+    pipe = subprocess.PIPE
+    with subprocess.Popen(command, stdin=pipe, stdout=pipe, text=True, env=environment) as process:
 
+        def ask(method):
+            print(method, file=process.stdin, flush=True)
+            if not (answer := process.stdout.readline()):
+                raise RuntimeError(f"{command[0]} ended without an answer")
+            return json.loads(answer)
 
-def against_scipy(make, method, entry_bytes):
-    system = large(make)
-    A = system.A
-    moved = A.nnz * entry_bytes + CG_VECTOR_PASSES * 8 * A.shape[0] if method == "cg" else 0
-    peer = Contestant("scipy", lambda: partial(steps.with_scipy, A, method))
-    return system.contest(method, system.on_threads(method), [peer], moved)
-
-
-def against_petsc(make, method, python):
-    system = large(make)
-    peers = [system.in_process(f"petsc {kind}", [python], "petsc", method, kind) for kind in ("aij", "sell")]
-    return system.contest(method, system.on_threads(method), peers)
-
-
-def on_ranks(make, method, mpiexec):
-    system = large(make)
-    ranks = system.in_process("lanewise", [mpiexec, "-n", "2", sys.executable], "ranks", method)
-    return system.contest(method, ranks, [system.on_threads(method, "lanewise on 2 threads")])
+        yield ask
 
 
 def whole_solve(name, method):
