@@ -32,14 +32,16 @@ def _section(trace: Trace, block: Any, threads: Iterable[Any] | None) -> str:
     barriers = max((record.barriers for record in picture.records), key=len)
     lines = " ".join(str(site.line) for site in barriers)
     names = (f'<option value="{t}">Thread {trace.geometry.block.name(t)}</option>' for t in picture.threads)
-    findings = "".join(map(_finding, trace.findings)) or '<p class="clean">No findings.</p>'
+    faults = "".join(map(_finding, trace.errors + trace.warnings))
+    notes = "".join(_finding(finding) for finding in trace.findings if finding.severity == "note")
     return f"""<section class="launch" data-barrier-lines="{lines}">
 <nav><button class="back">← Back</button><button class="next">Next barrier →</button>
 <button class="whole">Whole launch</button>
 <select aria-label="Thread to highlight"><option value="">All threads</option>{"".join(names)}</select>
 <output aria-live="polite"></output></nav>
+<div class="faults">{faults or '<p class="clean">No errors or warnings.</p>'}</div>
 <figure>{picture.svg}</figure>
-<aside>{findings}{_source(trace, picture)}{_accesses(trace, picture)}</aside>
+<aside>{notes}{_source(trace, picture)}{_accesses(trace, picture)}</aside>
 </section>"""
 
 
