@@ -1,11 +1,14 @@
 """Launching, device arrays, and bad input."""
 
+import gc
 import sys
+import weakref
 from concurrent.futures import ThreadPoolExecutor
 from types import SimpleNamespace
 
 import numpy as np
 import pytest
+from greenlet import greenlet
 
 from lanewise.sim import KernelError, KernelWarning, cuda, launch, record
 
@@ -188,3 +191,20 @@ def test_kernel_runs_as_it_was_loaded_though_its_file_has_changed(tmp_path):
     out = np.zeros(1)
     launch(names["kernel"], 1, 1, out)
     assert out[0] == 3
+
+
+def test_launches_from_any_thread_leave_nothing_alive():
+    def kernel(out):
+        cuda.syncthreads()
+        out[cuda.threadIdx.x] += 1
+
+    out = np.zeros(4)
+    with ThreadPoolExecutor(1) as pool:
+        for _ in range(2):
+            launch(kernel, 1, 4, out)
+            pool.submit(launch, kernel, 1, 4, out).result()
+            greenlet(launch).switch(kernel, 1, 4, out)
+    assert out.tolist() == [6] * 4
+    reference, out = weakref.ref(out), None
+    gc.collect()
+    assert reference() is None

@@ -7,12 +7,12 @@ import numpy as np
 from lanewise.sim import races
 from lanewise.sim.findings import Finding, Mark, source_lines
 from lanewise.sim.memory import GLOBAL, LOCAL, SHARED, Codec, Label, Memory
-from lanewise.sim.scalars import Scalar
 from lanewise.sim.sites import Site
 from lanewise.sim.state import MAX_BLOCK_EVENTS, READ, WRITE, Run, Thread
 from lanewise.sim.undefined import check_defined
 
 _MAX_PENDING_READS = 4096
+_NUMBERS = float, int, complex  # every `Scalar` is one of these
 _UNWRITTEN_REPAIRS = {
     SHARED: "shared memory starts with leftovers: write every cell that is read, padding with 0.",
     LOCAL: "a local array starts with leftovers: fill it first.",
@@ -56,7 +56,7 @@ def store(
 
 
 def plain_number(value: Any) -> Any:
-    if isinstance(value, Scalar | int | float | complex):
+    if isinstance(value, _NUMBERS):
         return value
     if isinstance(value, np.generic):
         return value.item()

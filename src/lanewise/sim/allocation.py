@@ -12,7 +12,7 @@ from lanewise.sim.arrays import KernelArray, c_strides
 from lanewise.sim.findings import Finding, source_lines
 from lanewise.sim.geometry import MAX_SHARED_BYTES, MAX_STATIC_SHARED_BYTES
 from lanewise.sim.memory import CONSTANT, LOCAL, SHARED, Label, Memory, alignment_shift
-from lanewise.sim.scalars import PLAIN_INT_LIMIT, Scalar
+from lanewise.sim.scalars import PLAIN_INT_LIMIT, Integer
 from lanewise.sim.sites import Site
 from lanewise.sim.state import Run, current
 from lanewise.sim.types import scalar_type
@@ -30,7 +30,7 @@ def _lengths(shape: Any) -> tuple[int, ...]:
 def _check_constant(site: Site, shape: Any) -> None:
     """A small constant is a plain `int` here; whatever comes from an argument or a position is typed."""
     lengths = shape if isinstance(shape, tuple) else (shape,)
-    if site.computes_an_argument or any(isinstance(n, Scalar) and int(n) < PLAIN_INT_LIMIT for n in lengths):
+    if site.computes_an_argument or any(isinstance(n, Integer) and n < PLAIN_INT_LIMIT for n in lengths):
         message = "this shape is worked out as the kernel runs, so Numba will not compile it"
         repair = "write a number, or name a global that holds one; even TILE + 1 needs a global of its own."
         thread = current.thread

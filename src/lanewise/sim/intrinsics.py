@@ -40,8 +40,10 @@ def _first_axes(values: list[int], ndim: int) -> Any:
 
 def grid(ndim: int) -> Any:
     thread = current.thread
-    axes = zip(thread.block.position, thread.run.geometry.block, thread.run.thread_positions[thread.index])
-    return _first_axes([int(block) * length + int(index) for block, length, index in axes], ndim)
+    corner, position = thread.block.corner, thread.run.thread_positions[thread.index]
+    if ndim == 1:
+        return corner[0] + int(position[0])
+    return _first_axes([start + int(index) for start, index in zip(corner, position)], ndim)
 
 
 def gridsize(ndim: int) -> Any:

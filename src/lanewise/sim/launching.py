@@ -111,10 +111,10 @@ def _execute(run: Run, arguments: Arguments, wanted: set[int]) -> Trace:
     last_line = max(line or 0 for inner in loops.nested_codes(code) for _, _, line in inner.co_lines())
     trace = Trace(run.kernel.__name__, run.geometry, _arguments=arguments.labels)
     trace._place = code.co_filename, code.co_firstlineno, last_line
-    run.memories = arguments.memories
+    run.memories, run.args = arguments.memories, arguments.values
     gatherer = _Gatherer(trace, wanted)
     try:
-        Scheduler(run, arguments.values, gatherer).run_all()
+        Scheduler(run, gatherer).run_all()
     finally:
         report_unwritten_reads(run, everywhere=True)
         races.settle(run)

@@ -43,6 +43,14 @@ def check(
     stamp = thread.stamp | site.number
     first = offset >> memory.shift
     writes, reads, atomics = memory.writes, memory.reads, memory.atomics
+    if atomics is None and label.dtype.itemsize >> memory.shift == 1:  # the usual case, kept quick
+        written, slot = writes[first], 2 * first
+        if not written or precedes(written, thread):
+            if action is READ:
+                return remember(reads, slot, thread, stamp)
+            if not reads[slot + 1] and (not reads[slot] or precedes(reads[slot], thread)):
+                writes[first] = stamp
+                return
     rivals: list[tuple[int, str]] = []
     for cell in range(first, first + (label.dtype.itemsize >> memory.shift)):
         slot = 2 * cell

@@ -7,10 +7,9 @@ import traceback
 from collections.abc import Callable
 from typing import Any
 
-import numpy as np
-from greenlet import getcurrent, greenlet
+from greenlet import getcurrent
 
-from lanewise.sim import barriers, warps
+from lanewise.sim import barriers, warps, workers
 from lanewise.sim.findings import Finding, source_lines
 from lanewise.sim.geometry import MAX_COOPERATIVE_THREADS
 from lanewise.sim.loops import POLLING, StepLimitReached
@@ -32,12 +31,12 @@ class KernelError(RuntimeError):
 
 
 class Scheduler:
-    def __init__(self, run: Run, args: list[Any], on_block_end: Callable[[Block], None]) -> None:
-        self._run, self._args, self._on_block_end = run, args, on_block_end
+    def __init__(self, run: Run, on_block_end: Callable[[Block], None]) -> None:
+        self._run, self._on_block_end = run, on_block_end
         self._resident: list[Block] = []
         self._started = 0
-        self._idle: list[Any] = []  # a greenlet costs more to make than most threads do to run
         run.scheduler = getcurrent()
+        run.idle_workers = workers.borrow(run.scheduler)
 
     def run_all(self) -> None:
         try:
@@ -57,9 +56,9 @@ class Scheduler:
             self._close()
 
     def _close(self) -> None:
-        workers = self._idle + [t.worker for block in self._resident for t in block.threads if t.worker]
-        for worker in workers:
+        for worker in [t.worker for block in self._resident for t in block.threads if t.worker]:
             worker.throw()
+        workers.give_back([worker for worker in self._run.idle_workers if not worker.dead])
         for block in list(self._resident):
             self._retire(block)
         current.thread = NoThread()  # type: ignore[assignment]
@@ -73,28 +72,15 @@ class Scheduler:
         self._on_block_end(block)
         block.threads = block.ready = []  # they point back at the block
 
-    def _work(self) -> None:
-        run, kernel, args = self._run, self._run.kernel, self._args
-        np.seterr(all="ignore")  # a device raises no flags; the setting is this greenlet's own
-        while True:
-            thread = current.thread
-            if kernel(*args) is not None:
-                raise TypeError("a kernel cannot return a value; write it to an array")
-            thread.done = True
-            run.steps_left = run.step_limit
-            self._idle.append(thread.worker)
-            thread.worker = None
-            run.scheduler.switch()
-
     def _advance(self, block: Block) -> bool:
         """Runs a block until it ends (True), or needs another block or another turn (False)."""
-        idle = self._idle
+        idle = self._run.idle_workers
         while True:
             ready, block.ready = block.ready, []
             for thread in ready:
                 current.thread = thread
                 if thread.worker is None:
-                    thread.worker = idle.pop() if idle else greenlet(self._work)
+                    thread.worker = idle.pop() if idle else workers.new()
                 thread.worker.switch()
             waiting = [thread for thread in block.threads if not thread.done]
             if not waiting:

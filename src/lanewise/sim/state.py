@@ -1,6 +1,7 @@
 """The state of a launch in progress: its blocks, their threads, and the thread that is running."""
 
 from collections.abc import Callable
+from functools import lru_cache
 from typing import Any, NamedTuple
 
 from lanewise.sim.findings import Findings, Mark
@@ -38,7 +39,7 @@ class Run:
         self.sites = Sites(kernel.__code__)
         self.findings = Findings(geometry)
         self.thread_bits = (geometry.block.size - 1).bit_length()
-        self.thread_positions = [_typed(geometry.block.position(n)) for n in range(geometry.block.size)]
+        self.thread_positions = _thread_positions(geometry.block)
         self.block_dim, self.grid_dim = _typed(geometry.block), _typed(geometry.grid)
         self.memories: list[Any] = []
         self.labels: dict[Any, Any] = {}
@@ -48,10 +49,17 @@ class Run:
         self.peeks: set[tuple[str, int]] = set()
         self.peek_races: dict[Any, Any] = {}
         self.scheduler: Any = None
+        self.idle_workers: list[Any] = []
+        self.args: list[Any] = []
 
 
 def _typed(dims: Dim3) -> Dim3:
     return Dim3(*map(Int32, dims))
+
+
+@lru_cache(maxsize=16)
+def _thread_positions(block: Dim3) -> list[Dim3]:
+    return [_typed(block.position(number)) for number in range(block.size)]
 
 
 class Block:
@@ -59,6 +67,7 @@ class Block:
         self.run = run
         self.number = number
         self.position = _typed(run.geometry.grid.position(number))
+        self.corner = [int(index) * length for index, length in zip(self.position, run.geometry.block)]
         self.clock = 0
         self.barrier_clock = 0  # every access of this block with a lower clock lies behind a barrier
         self.phase = 0
