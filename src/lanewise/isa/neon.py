@@ -2,23 +2,32 @@
 
 from lanewise.isa.arm import Arm
 from lanewise.isa.base import Dot, Tile
-from lanewise.jit import Type, Value, f32, i16, i32, intrinsic, shuffle, u16
+from lanewise.jit import Type, Value, f32, i16, i32, intrinsic, shuffle, split, u16
+from lanewise.jit.values import instruction
 
 _HALF = Type("float", 16)
 
 
+def _unzipped(pairs: Value) -> list[Value]:
+    """The first of each pair, and the second, as the halves of one register."""
+    whole = shuffle(pairs, pairs, [*range(0, pairs.lanes, 2), *range(1, pairs.lanes, 2)])
+    if whole.type.bytes == 16:
+        # Left to itself LLVM gives each half a register, and a tile's sums spill.
+        whole = instruction(whole.type, f'call {whole.type.ir} asm "", "=w,0"({whole.typed}) memory(none)')
+    return split(whole, 2)
+
+
 def _dot_words(sums: Value, left: Value, right: Value) -> Value:
-    """Two smlal: the first of each pair, then the second. A tile's sums share the unzipped operands."""
-    for member in (0, 1):
-        a, b = (shuffle(side, side, range(member, side.lanes, 2)).to(i32) for side in (left, right))
-        sums = sums + a * b
+    """smlal and smlal2. A tile's sums share the unzipped operands."""
+    for a, b in zip(_unzipped(left), _unzipped(right)):
+        sums = sums + a.to(i32) * b.to(i32)
     return sums
 
 
 class Neon(Arm):
     name = "neon"
     float_tile = Tile(rows=6, vectors=4)
-    integer_tile = Tile(rows=6, vectors=3)
+    integer_tile = Tile(rows=5, vectors=4)  # unzipping takes the registers of a sixth row
     word_dot = Dot(i16, i16, 2, _dot_words)
 
     def round(self, x: Value) -> Value:

@@ -2,7 +2,7 @@
 
 from dataclasses import replace
 
-from lanewise.isa.base import Dot, Tile
+from lanewise.isa.base import Dot
 from lanewise.isa.neon import Neon
 from lanewise.jit import Value, concatenate, i8, intrinsic, split
 
@@ -21,7 +21,6 @@ class NeonDot(Neon):
     name = "neondot"
     target = replace(Neon.target, features="+dotprod")
     requires = (*Neon.requires, "ASIMDDP")
-    integer_tile = Tile(rows=6, vectors=4)
 
     @property
     def byte_dot(self) -> Dot:

@@ -1,7 +1,7 @@
 """Keeping a worker off its caller's core.
 
-Linux, most of all in a virtual machine, may wake a worker on the core that woke it and leave it there, so that
-two threads run at the speed of one. Elsewhere these functions do nothing.
+Linux, most of all in a virtual machine, may wake a worker on the core that woke it and leave it there, so
+that two threads run at the speed of one. Elsewhere these functions do nothing.
 """
 
 from lanewise.jit import Pointer, Value, Var, any_lane, call, i32, i64, intrinsic, loop, stack, when

@@ -1,0 +1,86 @@
+"""LLVM turns some operations into library calls, which a platform may lack."""
+
+import ast
+from pathlib import Path
+
+import lief
+import pytest
+from support.foreign import SYSTEMS, foreign_isa, routines_of, runtime_routines
+from support.tour import STOPS
+
+import lanewise
+from lanewise.isa.detection import BY_ARCHITECTURE
+from lanewise.jit import compiler, f64, intrinsic, routine
+
+# A marker that the code uses floats. No instruction refers to it.
+KNOWN_SYMBOLS = {("x86_64", "windows"): {"_fltused"}}
+# The set with the fewest instructions needs the most help, and neondot is what a Mac runs.
+QUICK = {("x86_64", "portable", "windows"), ("aarch64", "neondot", "macos")}
+PLATFORMS = [(architecture, system) for architecture in BY_ARCHITECTURE for system in SYSTEMS]
+TARGETS = [
+    (architecture, isa.name, system)
+    for architecture, system in PLATFORMS
+    for isa in BY_ARCHITECTURE[architecture]
+]
+
+
+def undefined_symbols(code):
+    binary = lief.parse(code) or lief.COFF.parse(code)
+    if isinstance(binary, lief.ELF.Binary):
+        return {symbol.name for symbol in binary.symbols if symbol.name and symbol.shndx == 0}
+    if isinstance(binary, lief.MachO.Binary):
+        return {symbol.name for symbol in binary.symbols if symbol.numberof_sections == 0}
+    return {symbol.name for symbol in binary.symbols if symbol.is_undefined}
+
+
+def probing(found):
+    """Compiled with Windows' stack probes on, so that a frame too large to do without one calls __chkstk."""
+    return compiler.object_file(found.text().replace('"no-stack-arg-probe"', ""), found.target)
+
+
+def assert_self_contained(routines, architecture, system):
+    known = KNOWN_SYMBOLS.get((architecture, system), set())
+    unknown = {found.name: undefined_symbols(probing(found)) - known for found in routines}
+    assert unknown and not {name: symbols for name, symbols in unknown.items() if symbols}
+
+
+def toured(isa):
+    return {found.name: found for stop in STOPS for found in routines_of(stop, isa)}.values()
+
+
+@pytest.mark.parametrize(("architecture", "system"), PLATFORMS)
+def test_the_runtime_calls_no_library(architecture, system):
+    isa = foreign_isa(architecture, "portable", system)
+    assert_self_contained(runtime_routines(isa), architecture, system)
+
+
+@pytest.mark.parametrize(
+    ("architecture", "name", "system"),
+    [pytest.param(*target, marks=() if target in QUICK else pytest.mark.slow) for target in TARGETS],
+)
+def test_kernels_call_no_library(architecture, name, system):
+    assert_self_contained(toured(foreign_isa(architecture, name, system)), architecture, system)
+
+
+@routine
+def calls_a_library(parameters, isa):
+    x = parameters.pointer(f64)
+    x[0] = intrinsic("llvm.sin.f64", f64, x[0])
+
+
+@pytest.mark.parametrize(("architecture", "system"), PLATFORMS)
+def test_a_library_call_would_be_seen(architecture, system):
+    code = calls_a_library(foreign_isa(architecture, "portable", system)).object_file()
+    assert any(symbol.endswith("sin") for symbol in undefined_symbols(code))
+
+
+def test_the_tour_visits_every_kernel():
+    package, declared = Path(lanewise.__file__).parent, set()
+    for path in set(package.rglob("*.py")) - set(package.glob("cli/**/*.py")):
+        module = ".".join(path.relative_to(package.parent).with_suffix("").parts)
+        for node in ast.parse(path.read_bytes()).body:
+            if {"kernel", "routine"} & set(map(ast.unparse, getattr(node, "decorator_list", ()))):
+                declared.add(f"{module}.{node.name}")
+    isa = foreign_isa("aarch64", "neon")
+    visited = {found.name.split("(")[0] for found in [*runtime_routines(isa), *toured(isa)]}
+    assert declared == visited, "add a stop to tests/support/tour.py"

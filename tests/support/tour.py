@@ -1,0 +1,182 @@
+"""One checked call of every kernel family, for processors that cannot afford the whole test suite.
+
+A stop is a generator: it yields its result, then checks it. As a program, this runs the stops whose names
+match a pattern, and prints a digest of each integer result.
+"""
+
+import hashlib
+import json
+import re
+import sys
+
+import numpy as np
+from ml_dtypes import bfloat16
+from support.naive_epilogue import apply_fixed_point, real_values
+from support.naive_matmul import assert_product, exact_sums
+from support.naive_pooling import assert_average, naive_max_pool
+from support.random_arrays import random_array, random_quantized
+from support.reductions import moving
+
+import lanewise as lw
+
+STOPS = {}
+assert_equal = np.testing.assert_array_equal
+
+
+def stop(function):
+    STOPS[function.__name__] = lambda: function(np.random.default_rng(0))
+
+
+def floats(rng, shape, dtype=np.float32):
+    """The same bits on every processor, which normal variates need not be."""
+    return (rng.integers(-1000, 1000, shape) / 512).astype(dtype)
+
+
+def assert_close(result, expected, tolerance=1e-5):
+    np.testing.assert_allclose(real_values(result), expected, rtol=tolerance, atol=tolerance)
+
+
+@stop
+def matmul_float32(rng):
+    a, b, bias = floats(rng, (131, 150)), floats(rng, (150, 141)), floats(rng, 141)
+    yield (result := lw.matmul(a, b, bias=bias, activation="gelu"))
+    assert_product(result, a, b, bias=bias, activation="gelu")
+
+
+@stop
+def matmul_float16_by_int8(rng):
+    a, b = floats(rng, (9, 70), np.float16), random_quantized(rng, (70, 37), np.int8, axis=1)
+    yield (result := lw.matmul(a, lw.pack(b), dtype=bfloat16))
+    assert_product(result, a, b)
+
+
+@stop
+def matmul_int8(rng):
+    a, b = random_array(rng, (131, 150), np.int8), random_array(rng, (150, 141), np.int8)
+    a[0], b[:, 0] = -128, -128
+    yield (result := lw.matmul(a, b))
+    assert_product(result, a, b)
+
+
+@stop
+def matmul_requantized(rng):
+    a, b = random_quantized(rng, (37, 150), np.uint8), random_quantized(rng, (150, 41), np.int8, axis=1)
+    steps = {"bias": floats(rng, 41), "activation": "relu"}
+    yield (result := lw.matmul(a, b, **steps, requantize=lw.Requantize(np.uint8, 0.1, 3)))
+    assert_product(result, a, b, **steps)
+
+
+@stop
+def matmul_fixed_point(rng):
+    a, b = random_array(rng, (37, 50), np.int16), random_array(rng, (50, 41), np.int8)
+    steps = (np.int8, 1_518_500_250, -17, -5)
+    yield (result := lw.matmul(a, b, requantize=lw.FixedPoint(*steps)))
+    assert_equal(result, apply_fixed_point(exact_sums(a, b), *steps))
+
+
+@stop
+def quantize_rows(rng):
+    x = floats(rng, (9, 77))
+    yield (result := lw.quantize(x, np.uint8, axis=0))
+    assert (abs(real_values(result) - x) <= 0.501 * np.reshape(result.scale, (9, 1))).all()
+
+
+@stop
+def pool_maxima(rng):
+    x = random_array(rng, (2, 9, 11, 37), np.int8)
+    yield (result := lw.max_pool(x, 3, stride=2, padding=1, return_indices=True))
+    assert_equal(result, naive_max_pool(x, 3, stride=2, padding=1))
+
+
+@stop
+def pool_codes(rng):
+    x = random_quantized(rng, (1, 12, 13, 70), np.uint8)
+    placings = [{"stride": 1, "padding": 1}, {"dilation": 2}]
+    yield (results := [lw.avg_pool(x, 3, **placing) for placing in placings])
+    for result, placing in zip(results, placings):
+        assert_average(result, lw.avg_pool, x, 3, **placing)
+
+
+@stop
+def pool_planes(rng):
+    x, windows = floats(rng, (1, 3, 21, 43), np.float16), [3, (21, 43)]
+    yield (results := [lw.rms_pool(x, window, layout="channels_first") for window in windows])
+    for result, window in zip(results, windows):
+        assert_average(result, lw.rms_pool, x, window, layout="channels_first")
+
+
+@stop
+def reduce_integers(rng):
+    x = random_array(rng, (70, 301), np.int8)
+    yield (results := [lw.sum(x, axis=0), lw.argmax(x, axis=1), lw.cumsum(x, axis=1)])
+    for result, expected in zip(results, [x.sum(0), x.argmax(1), x.cumsum(1)]):
+        assert_equal(result, expected)
+
+
+@stop
+def reduce_floats(rng):
+    x, few = floats(rng, (70, 301), bfloat16), floats(rng, (500, 3), np.float64)
+    yield (results := [lw.std(x, axis=1), lw.max(few, axis=1)])
+    assert_close(results[0], real_values(x).std(1), 2**-8)
+    assert_equal(results[1], few.max(1))
+
+
+@stop
+def normalise(rng):
+    x = floats(rng, (9, 77))
+    yield (results := [lw.softmax(x), lw.layer_norm(x, eps=0)])
+    assert_close(results[0], np.exp(x) / np.exp(x).sum(1, keepdims=True))
+    assert_close(results[1], (x - x.mean(1, keepdims=True)) / x.std(1, keepdims=True))
+
+
+@stop
+def moving_windows(rng):
+    x = floats(rng, 700)
+    x[::50] = np.nan
+    yield (results := [lw.move_max(x, 3), lw.move_std(x, 60, 5)])
+    assert_close(results[0], moving("max", x, 3).astype(float))
+    assert_close(results[1], moving("std", x, 60, 5).astype(float))
+
+
+def _solve(A, **method):
+    from lanewise.sparse import solve
+
+    b = np.ones(A.shape[0])
+    yield (x := solve(A, b, **method).x)
+    assert np.linalg.norm(b - A @ x) <= 1e-8 * np.linalg.norm(b)
+
+
+@stop
+def sparse_cg(rng):
+    import scipy.sparse as sp
+
+    return _solve(sp.diags_array([-1.0, 2.5, -1.0], offsets=[-1, 0, 1], shape=(999, 999)), method="cg")
+
+
+@stop
+def sparse_gmres(rng):
+    import scipy.sparse as sp
+
+    A = floats(rng, (200, 200), complex) * (rng.random((200, 200)) < 0.03) + 9j * np.eye(200)
+    A[5] += 0.01  # one row is much longer than the rest
+    return _solve(sp.csr_array(A), method="gmres", preconditioner="ilu")
+
+
+def _integer_bytes(result):
+    if isinstance(result, list | tuple):
+        return b"".join(map(_integer_bytes, result))
+    values = result.values if isinstance(result, lw.Quantized) else result
+    return values.tobytes() if values.dtype.kind in "iu" else b""
+
+
+def integer_digests(pattern):
+    """Makes and checks the stops whose names match."""
+    digests = {}
+    for name in filter(re.compile(pattern).search, STOPS):
+        [result] = STOPS[name]()
+        digests[name] = hashlib.sha256(_integer_bytes(result)).hexdigest()
+    return digests
+
+
+if __name__ == "__main__":
+    print(json.dumps({"available": lw.info().available_isas, "digests": integer_digests(sys.argv[1])}))
