@@ -3,20 +3,25 @@
 import contextlib
 import hashlib
 import os
+import re
 import stat
+import time
+from functools import cache
 from pathlib import Path
 
 import platformdirs
 
 _CHECKSUM_BYTES = 32
+_KEPT_SECONDS = 30 * 24 * 3600
+_NAME = re.compile(r"(?P<version>[0-9a-f]{64})-[0-9a-f]{32}\.(bin|\w+\.draft)")
 _PACKAGE = Path(__file__).parent.parent
 
 
-def _sources_digest() -> bytes | None:
+def _sources_digest() -> str | None:
     """None where the sources cannot be read, as in a frozen program: versions would share their entries."""
     with contextlib.suppress(OSError):
         if paths := sorted(_PACKAGE.rglob("*.py")):
-            return hashlib.sha256(b"".join(path.read_bytes() for path in paths)).digest()
+            return hashlib.sha256(b"".join(path.read_bytes() for path in paths)).hexdigest()
     return None
 
 
@@ -43,8 +48,18 @@ def folder() -> Path | None:
 
 
 def _path(description: str) -> Path | None:
-    key, parent = hashlib.sha256(f"{_IMPORTED_SOURCES!r} {description}".encode()), folder()
-    return parent and parent / f"{key.hexdigest()}.bin"
+    key, parent = hashlib.sha256(description.encode()), folder()
+    return parent and parent / f"{_IMPORTED_SOURCES}-{key.hexdigest()[:32]}.bin"
+
+
+@cache
+def _sweep(parent: Path, version: str) -> None:
+    """Remove what other versions wrote long ago. The folder may hold the user's own files too."""
+    for path in parent.iterdir():
+        if (entry := _NAME.fullmatch(path.name)) and entry["version"] != version:
+            with contextlib.suppress(OSError):
+                if time.time() - path.stat().st_mtime > _KEPT_SECONDS:
+                    path.unlink()
 
 
 def _checksum(path: Path, content: bytes) -> bytes:
@@ -66,6 +81,7 @@ def write(description: str, content: bytes) -> None:
     if (path := _path(description)) and _sources_digest() == _IMPORTED_SOURCES:
         draft = path.with_suffix(f".{os.urandom(8).hex()}.draft")
         with contextlib.suppress(OSError):
+            _sweep(path.parent, _IMPORTED_SOURCES)
             try:
                 draft.touch(0o600)
                 draft.write_bytes(_checksum(path, content) + content)
