@@ -10,7 +10,7 @@ import numpy as np
 from lanewise.epilogue.arguments import Epilogue
 from lanewise.epilogue.requantize import FixedPoint, Requantize, align_to_result
 from lanewise.jit import Record, Type, Value, f32, f64, i32, i64
-from lanewise.operands.dtypes import FLOAT64, FLOATS, Array, DType, stored_type
+from lanewise.operands.dtypes import FLOAT64, FLOATS, Array, DType, dtype_of, stored_type
 from lanewise.operands.fields import Field
 from lanewise.operands.intake import broadcast_strides
 
@@ -63,6 +63,13 @@ class Recipe(NamedTuple):
     has_alpha: bool
     activation: str | None
     has_clamp: bool
+
+    @property
+    def only_stores(self) -> bool:
+        """Whether the sums, as they are, are the rows of the result."""
+        out, *others = self.fields
+        has_steps = any((*others, *self.shifts, self.has_alpha, self.activation, self.has_clamp))
+        return not has_steps and out == Field(dtype_of(self.sums), True, "dense")
 
     @property
     def needs_row_sums(self) -> bool:

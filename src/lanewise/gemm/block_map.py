@@ -59,6 +59,8 @@ class BlockMap(NamedTuple):
     row_blocks: int
     column_blocks: int
     splits: int
+    sweep_columns: int
+    """A strip passes over this many columns of the block before the next strip starts."""
 
 
 def _parts(total: int, part: int) -> int:
@@ -104,8 +106,10 @@ def map_blocks(problem: Problem, threads: int) -> BlockMap:
     wanted = min(threads * _TASKS_PER_THREAD, problem.cycles // _SHORTEST_TASK_CYCLES) if threads > 1 else 1
     wanted = _parts(int(max(wanted, threads, problem.cycles // _LONGEST_TASK_CYCLES)), matrices)
     column_blocks = _parts(panels, most_panels)
-    if strips <= 8 and not problem.streams_rows:
-        # Each panel is used for a moment only: cut the columns finely, and pack the few rows once.
+    left_stays = problem.rows * block_depth * problem.left_bytes <= room_bytes // 2
+    by_panels = (strips <= 8 or left_stays) and not problem.streams_rows
+    if by_panels and (strips <= 8 or not problem.packs_left):
+        # The rows stay in cache, packed once, while panel after panel passes: cut the columns finely.
         column_blocks = max(column_blocks, wanted)
     elif problem.columns * problem.right_bytes > problem.rows * problem.left_bytes or problem.streams_rows:
         # Each thread takes its own columns, so the larger operand is read once.
@@ -125,4 +129,5 @@ def map_blocks(problem: Problem, threads: int) -> BlockMap:
     return BlockMap(
         strips, block_strips, block_panels * problem.panel_columns, block_depth, split_depth,
         _parts(strips, block_strips), column_blocks, splits,
+        problem.panel_columns * (1 if by_panels else block_panels),
     )  # fmt: skip

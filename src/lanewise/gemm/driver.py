@@ -44,6 +44,7 @@ class Schedule(Record):
     row_blocks: Value
     column_blocks: Value
     splits: Value
+    sweep_columns: Value
     panel_columns: Value
     lanes: Value
     batch_table: Pointer
@@ -69,6 +70,16 @@ class Schedule(Record):
     sums_stride: Value
     sums_spread: Value
     """1 if each tile has its own place among the sums; 0 if all use the same one."""
+    result_bytes: Value
+    result_stride_bytes: Value
+    direct_stride: Value
+    """In elements, if the sums are the result as they are, so that tiles write them there. If not, 0."""
+    first_fetching_strip: Value
+    right_fetch_step: Value
+    right_fetch_bytes: Value
+    left_fetch_step: Value
+    left_fetch_column_bytes: Value
+    """These five are a `Prefetch`."""
     packed_left_offset: Value
     packed_right_offset: Value
     row_totals_offset: Value
@@ -153,32 +164,51 @@ class _Block:
     def multiply(self, k: Value) -> None:
         s = self.schedule
         depth = minimum(s.block_depth, self.end - k)
-        left, right, adds = self.left(k, depth), self.right(k, depth), (k != self.start).to(i64)
-        skipped_depth = where(s.pack_right != 0, 0, k)
-        finishes = (k + depth == self.end) & (s.splits == 1)
-        for strip in loop(self.first_strip, self.end_strip):
-            row = s.first_row(strip) - self.row
-            rows = s.strip_rows + (strip < s.taller_strips).to(i64)
-            strip_start = left + row * s.left_stride_bytes
-            for column in loop(0, self.columns, s.panel_columns):
-                columns = minimum(s.panel_columns, self.columns - column)
-                width_bytes = ((columns + s.lanes - 1) & -s.lanes) * s.right_bytes
-                depth_bytes = where(s.right_is_in_panels != 0, width_bytes, s.right_depth_bytes)
-                panel = right + (column * s.right_column_bytes + skipped_depth * depth_bytes)
-                sums = self.sums + (row * s.sums_stride + column) * s.sums_spread
-                zero_points = self.base(Slot.RIGHT_ZERO) + (self.column + column) * s.zero_point_bytes
-                ahead, ahead_step = panel, 0
-                call(
-                    s.tile, strip_start, s.left_stride_bytes, panel, s.right_stride_bytes,
-                    depth, rows, columns, sums, s.sums_stride, adds, zero_points, ahead, ahead_step,
-                )  # fmt: skip
-                with when(finishes):
-                    status = call(
-                        s.finish, s.epilogue_constants, self.bases, sums, s.sums_stride, self.row + row,
-                        self.column + column, rows, columns,
-                        self.row_totals + row, self.column_totals + column,
-                    )  # fmt: skip
-                    self.status.set(self.status | status)
+        left, right = self.left(k, depth), self.right(k, depth)
+        for first in loop(0, self.columns, s.sweep_columns):
+            end = minimum(first + s.sweep_columns, self.columns)
+            for strip in loop(self.first_strip, self.end_strip):
+                for column in loop(first, end, s.panel_columns):
+                    self._tile(left, right, k, depth, strip, column)
+
+    def _tile(
+        self, left: Pointer, right: Pointer, k: Value, depth: Value, strip: Value, column: Value
+    ) -> None:
+        s = self.schedule
+        row, rows = s.first_row(strip) - self.row, s.strip_rows + (strip < s.taller_strips).to(i64)
+        columns = minimum(s.panel_columns, self.columns - column)
+        whole_columns = (columns + s.lanes - 1) & -s.lanes
+        depth_bytes = where(s.right_is_in_panels != 0, whole_columns * s.right_bytes, s.right_depth_bytes)
+        strip_start = left + row * s.left_stride_bytes
+        panel = right + (column * s.right_column_bytes + where(s.pack_right != 0, 0, k) * depth_bytes)
+        is_last = k + depth == self.end
+
+        # The last strips each fetch a part of the next panels; the others fetch the next strip.
+        turn = strip - s.first_fetching_strip
+        next_panel = where(
+            is_last, s.sweep_columns * s.right_column_bytes - k * depth_bytes, depth * depth_bytes
+        )
+        next_strip = strip_start + (rows * s.left_stride_bytes + column * s.left_fetch_column_bytes)
+        ahead = choose(turn >= 0, panel + (next_panel + turn * s.right_fetch_bytes), next_strip)
+        ahead_step = where(turn >= 0, s.right_fetch_step, s.left_fetch_step)
+
+        result = self.base(Slot.OUT) + (
+            (self.row + row) * s.result_stride_bytes + (self.column + column) * s.result_bytes
+        )
+        is_direct = (s.direct_stride != 0) & (columns == whole_columns)
+        sums = self.sums + (row * s.sums_stride + column) * s.sums_spread
+        call(
+            s.tile, strip_start, s.left_stride_bytes, panel, s.right_stride_bytes, depth, rows, columns,
+            choose(is_direct, result.cast(sums.type), sums), where(is_direct, s.direct_stride, s.sums_stride),
+            (k != self.start).to(i64),
+            self.base(Slot.RIGHT_ZERO) + (self.column + column) * s.zero_point_bytes, ahead, ahead_step,
+        )  # fmt: skip
+        with when(is_last & (s.splits == 1) & ~is_direct):
+            status = call(
+                s.finish, s.epilogue_constants, self.bases, sums, s.sums_stride, self.row + row,
+                self.column + column, rows, columns, self.row_totals + row, self.column_totals + column,
+            )  # fmt: skip
+            self.status.set(self.status | status)
 
 
 def _take(index: Var, count: Value) -> Value:

@@ -14,6 +14,7 @@ from lanewise.gemm.geometry import LEFT_SLOTS, RIGHT_SLOTS, Geometry, result_sha
 from lanewise.gemm.method import Method, classify, float_method, integer_method
 from lanewise.gemm.packing import Conversion, PanelLayout, pack_left, pack_right
 from lanewise.gemm.panels import describe_source
+from lanewise.gemm.prefetch import plan_prefetch
 from lanewise.gemm.tile import Right, multiply_tile
 from lanewise.operands.batches import batch_table
 from lanewise.operands.dtypes import Array, DType, dtype_of
@@ -247,6 +248,12 @@ class _Planner:
             0,
         )
 
+    def _direct_stride(self) -> int:
+        dtype, (*_, row_stride, _) = self.arrays[Slot.OUT]
+        if not self.recipe.only_stores or self.order == "columns" or row_stride % dtype.itemsize:
+            return 0
+        return row_stride // dtype.itemsize or int(self.geometry.rows == 1)
+
     def bind(self) -> tuple[Callable[..., int], tuple[Array, ...]]:
         isa, geometry, layout, problem = self.isa, self.geometry, self.layout, self._problem()
         threads = self.settings.threads_for(problem.cycles / _CYCLES_PER_NANOSECOND)
@@ -268,6 +275,8 @@ class _Planner:
         records = (self._batch_table(), self.constants, self._source(LEFT_SLOTS), self._source(RIGHT_SLOTS))
         right_conversion = self._conversion(RIGHT_SLOTS, layout.dtype, layout.shift)
         zero_point = self.arrays.get(Slot.RIGHT_ZERO)
+        result, left_stride = self.arrays[Slot.OUT], self.arrays[LEFT].strides[-2]
+        prefetch = plan_prefetch(problem, blocks, layout.group, self.is_ahead, left_stride)
         schedule = Schedule.pack(
             rows=geometry.rows,
             columns=geometry.columns,
@@ -297,6 +306,10 @@ class _Planner:
             zero_point_bytes=zero_point.strides[-1] if zero_point else 0,
             sums_stride=sums_stride,
             sums_spread=spread,
+            result_bytes=result.dtype.itemsize,
+            result_stride_bytes=result.strides[-2],
+            direct_stride=self._direct_stride() if blocks.splits == 1 else 0,
+            **prefetch._asdict(),
             packed_left_offset=private.reserve(block_rows * packed_row_bytes * self.packs_left),
             packed_right_offset=private.reserve(block_columns * column_bytes * self.packs_right),
             row_totals_offset=private.reserve(block_rows * 8 * self.recipe.needs_row_sums),

@@ -128,6 +128,9 @@ def _multiply_by_rows(
         if zero_points:
             weights = [vector - zero_point for vector, zero_point in zip(weights, zero_points)]
         call.ahead.prefetch(k * call.ahead_step, level=2)
+        if 3 < rows < arithmetic.tile(isa).rows and vectors * isa.vector_bytes > 128:
+            # Short strips come in small numbers, so each has more of the next panel to fetch.
+            call.ahead.prefetch(k * call.ahead_step + (call.ahead_step >> 1), level=2)
         accumulate_step(isa, arithmetic, sums, [row + k * group for row in left_rows], weights)
 
     chains = [new_sums(isa, arithmetic, rows, vectors) for _ in range(_chains(rows, vectors))]

@@ -16,12 +16,12 @@ def batch_table(shape: Sequence[int], strides: Sequence[Sequence[int]]) -> Array
 
 def batch_bases(table: Pointer, index: Value, bases: Pointer, count: int) -> Pointer:
     """Traces the addresses at which `count` arrays hold the batch with this flat index."""
-    table, rest, moved = table.cast(i64), Var(index), stack(i64, count)
-    moved.store(0, bases.cast(i64).load(0, count))
+    table, rest, moved = table.cast(i64), Var(index), Var(bases.cast(i64).load(0, count))
     for axis in loop(table[0]):
         entry = table + (1 + axis * (count + 1))
         position = rest % entry[0]
         rest.set(rest // entry[0])
-        for n in loop(count):
-            moved[n] = moved[n] + position * entry[1 + n]
-    return moved.cast(address)
+        moved.set(moved + position * entry.load(1, count))
+    result = stack(i64, count)
+    result.store(0, moved.get())
+    return result.cast(address)
