@@ -10,7 +10,7 @@ from numpy.typing import ArrayLike
 
 from lanewise.epilogue.requantize import Requantize, align_to_result
 from lanewise.operands.dtypes import FLOAT32, FLOAT64, FLOATS, INT32, INT64, Array, DType
-from lanewise.operands.intake import can_write_directly, check_out, check_real
+from lanewise.operands.intake import can_write_directly, check_out, check_real, is_on_gpu
 from lanewise.operands.quantized import Quantized, as_operand, values_of, with_values
 from lanewise.operands.windows import Geometry, Layout, Padding, PerAxis, Shape, argument_key, pool_geometry
 from lanewise.pooling.empty_windows import empty_windows, lowest
@@ -113,6 +113,11 @@ def _pool(
     ceil_mode, counts_padding = _flag("ceil_mode", ceil_mode), _flag("count_include_pad", counts_padding)
     if requantize is not None and not isinstance(requantize, Requantize):
         raise TypeError(f"requantize must be a lanewise.Requantize or None, not {requantize!r}")
+    if type(given) is not np.ndarray and is_on_gpu(given):
+        from lanewise.gpu.pools import pool
+
+        placing = {"stride": stride, "padding": padding, "dilation": dilation, "ceil_mode": ceil_mode}
+        return pool(kind, given, window, placing | {"layout": layout}, counts_padding, requantize, out)
     x = given if type(given) is np.ndarray and given.dtype.isnative else as_operand("x", given)
     values, scale, zero_point = x._parts if isinstance(x, Quantized) else (x, None, None)
     direct, settings = out, current_settings()

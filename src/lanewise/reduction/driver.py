@@ -8,7 +8,7 @@ import numpy as np
 
 from lanewise.operands.dtypes import FLOATS, Array, DType
 from lanewise.operands.expression import Expression
-from lanewise.operands.intake import check_out, check_real
+from lanewise.operands.intake import check_out, check_real, is_on_gpu
 from lanewise.reduction.arguments import (
     as_axes,
     as_finite,
@@ -27,6 +27,7 @@ Name = str | tuple[Expression, int | float, str]
 
 _plans: Plans[Callable[[Array], Array]] = Plans()
 _BY_PARTS = ("sum", "mean", "var", "std")
+_ON_GPU = ("sum", "prod", "min", "max", "mean", "argmin", "argmax")
 
 
 class _Plan:
@@ -83,18 +84,32 @@ def _plan_complex(
     return lambda a: np.asarray(combine(part(a.real), part(a.imag)))
 
 
+def check_call(
+    name: Name, source: DType, shape: tuple[int, ...], axis: Any, dtype: Any, keepdims: Any
+) -> tuple[tuple[int, ...], tuple[int, ...], DType]:
+    """Returns the reduced axes, and the result's shape and dtype."""
+    check_real("a" if isinstance(name, str) else "x", source)
+    reduction, axes = _look_up(name), as_axes(axis, len(shape))
+    if not isinstance(keepdims, int | np.integer | np.bool_):
+        raise TypeError(f"keepdims must be True or False, not {keepdims!r}")
+    result = reduction.result(source) if dtype is None else as_result_dtype(dtype)
+    if reduction.result is float_result and result not in FLOATS:
+        raise TypeError(f"dtype is {result}, but {name} needs float64, float32, float16 or bfloat16")
+    if name in ("argmin", "argmax") and isinstance(axis, tuple):
+        raise TypeError(f"axis must be an integer or None for {name}, not {axis}")
+    if reduction.of_nothing is None and any(shape[n] == 0 for n in axes):
+        raise ValueError(f"{name} of nothing is undefined: a has shape {shape}, and axis is {axis}")
+    kept = tuple(1 if n in axes else size for n, size in enumerate(shape) if keepdims or n not in axes)
+    return axes, kept, result
+
+
 def _plan(
     settings: Settings, name: Name, a: Array, axis: Any, dtype: Any, keepdims: Any, ddof: Any
 ) -> Callable[[Array], Array]:
     if a.dtype.kind == "c" and isinstance(name, str) and name in _BY_PARTS:
         return _plan_complex(settings, name, a, axis, dtype, keepdims, ddof)
-    check_real("a" if isinstance(name, str) else "x", a.dtype)
-    reduction, axes, ddof = _look_up(name), as_axes(axis, a.ndim), as_finite("ddof", ddof)
-    if not isinstance(keepdims, int | np.integer | np.bool_):
-        raise TypeError(f"keepdims must be True or False, not {keepdims!r}")
-    result = reduction.result(a.dtype) if dtype is None else as_result_dtype(dtype)
-    if reduction.result is float_result and result not in FLOATS:
-        raise TypeError(f"dtype is {result}, but {name} needs float64, float32, float16 or bfloat16")
+    axes, shape, result = check_call(name, a.dtype, a.shape, axis, dtype, keepdims)
+    reduction, ddof = _look_up(name), as_finite("ddof", ddof)
     if dtype is not None and needs_cast(a.dtype, result):
         cast = (
             (lambda a: np.where(a == a, a, 0).astype(result))
@@ -104,11 +119,6 @@ def _plan(
         return lambda a: np.asarray(run(name, cast(a), axis, result, None, keepdims))
 
     reducer = reduction.reducer(a.dtype, result)
-    if reducer.needs_index and isinstance(axis, tuple):
-        raise TypeError(f"axis must be an integer or None for {name}, not {axis}")
-    shape = tuple(1 if n in axes else size for n, size in enumerate(a.shape) if keepdims or n not in axes)
-    if reduction.of_nothing is None and any(a.shape[n] == 0 for n in axes):
-        raise ValueError(f"{name} of nothing is undefined: a has shape {a.shape}, and axis is {axis}")
     if a.size == 0:
         return lambda _: np.full(shape, reduction.of_nothing or 0, result)
     problem = Problem(settings, reducer, a.dtype, a.shape, a.strides, axes, result, ddof)
@@ -117,6 +127,10 @@ def _plan(
 
 def run(name: Name, a: Any, axis: Any, dtype: Any, out: Any, keepdims: Any, ddof: Any = 0) -> Any:
     if type(a) is not np.ndarray or not a.dtype.isnative:
+        if name in _ON_GPU and is_on_gpu(a):
+            from lanewise.reduction.on_gpu import reduce_named
+
+            return reduce_named(str(name), a, axis, dtype, out, keepdims)
         a = real_values("a", a)
     settings = current_settings()
     # The axis's type is in the key because True and 1.0 equal 1, and are not axes.

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Callable
-from functools import lru_cache
+from functools import lru_cache, partial
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -10,9 +10,9 @@ from numpy.typing import DTypeLike
 
 from lanewise.operands.dtypes import FLOATS, Array, DType
 from lanewise.operands.expression import Expression, as_element, trace
-from lanewise.operands.intake import check_real
+from lanewise.operands.intake import check_real, is_on_gpu
 from lanewise.reduction.arguments import as_result_dtype, real_values
-from lanewise.reduction.driver import run
+from lanewise.reduction.driver import Name, run
 
 Axes: TypeAlias = int | tuple[int, ...] | None
 
@@ -141,13 +141,21 @@ def reduce(
     `op` is traced and compiled, so it may use operators, `np.maximum`, `np.minimum` and `np.where`, but not
     `if`. It computes in the dtype of `x`, or in `dtype`.
     """
+    if type(x) is not np.ndarray and is_on_gpu(x):
+        from lanewise.reduction.on_gpu import reduce_custom
+
+        return reduce_custom(partial(_traced, op, identity), x, axis, dtype, out, keepdims)
     x = real_values("x", x)
     check_real("x", x.dtype)
     if dtype is not None:
         x = x.astype(as_result_dtype(dtype), copy=False)
-    expression, start = trace(op, x.dtype), as_identity(identity, x.dtype)
-    _check_identity(expression, start, x.dtype)
-    return run((expression, start, repr(start)), x, axis, None, out, keepdims)
+    return run(_traced(op, identity, x.dtype), x, axis, None, out, keepdims)
+
+
+def _traced(op: Callable[[Any, Any], Any], identity: Any, dtype: DType) -> Name:
+    expression, start = trace(op, dtype), as_identity(identity, dtype)
+    _check_identity(expression, start, dtype)
+    return expression, start, repr(start)
 
 
 def as_identity(given: Any, dtype: DType) -> int | float:

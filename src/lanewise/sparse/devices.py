@@ -3,8 +3,14 @@
 from lanewise.sparse.backend import DType, LocalRows, RankBackend
 from lanewise.sparse.native.backends import MatrixBackend
 
-DEVICES = ("cpu",)
+DEVICES = ("cpu", "cuda")
 
 
-def open_backend(device: str, rows: LocalRows, dtype: DType, slots: int) -> RankBackend:
+def open_backend(
+    device: str, rows: LocalRows, dtype: DType, slots: int, rank_on_host: int | None = None
+) -> RankBackend:
+    if device == "cuda":
+        from lanewise.gpu.solver import GpuBackend
+
+        return GpuBackend(rows, dtype, slots, rank_on_host)
     return MatrixBackend(rows, dtype, slots)

@@ -46,7 +46,7 @@ class System:
             dense = source.astype(dtype, copy=False)
             source = dense.dot if device == "cpu" else LocalRows(inputs.as_csr(dense, "A"))
         if isinstance(source, LocalRows):
-            return self.team.join(open_backend(device, source, dtype, slots))
+            return self.team.join(open_backend(device, source, dtype, slots, self.team.rank_on_host))
         if device != "cpu":
             raise TypeError(
                 f"A is a LinearOperator, which runs on the CPU only; device={device!r} needs a matrix"

@@ -11,6 +11,7 @@ T = TypeVar("T")
 
 class Team:
     rank = 0
+    rank_on_host: int | None = None
 
     def together(self) -> AbstractContextManager[None]:
         """A block without communication. If it raises on one process, it raises on all."""

@@ -3,9 +3,11 @@
 from collections.abc import Callable
 from typing import Any
 
+import numpy as np
+
 from lanewise.jit import f64
 from lanewise.operands.dtypes import FLOAT64, Array, DType
-from lanewise.operands.intake import check_real
+from lanewise.operands.intake import check_real, is_on_gpu
 from lanewise.reduction.arguments import as_axis, as_finite, as_integer, float_result, real_values
 from lanewise.reduction.elements import float_type
 from lanewise.reduction.line import Form, line_lanes
@@ -69,7 +71,11 @@ def check_window(shape: tuple[int, ...], window: Any, min_count: Any, axis: Any)
     return window, min_count, axis
 
 
-def _move(name: str, a: Any, window: Any, min_count: Any, axis: Any, out: Any, ddof: float = 0.0) -> Array:
+def _move(name: str, a: Any, window: Any, min_count: Any, axis: Any, out: Any, ddof: float = 0.0) -> Any:
+    if type(a) is not np.ndarray and name in ("sum", "mean") and is_on_gpu(a):
+        from lanewise.reduction.on_gpu import move
+
+        return move(name, a, window, min_count, axis, out)
     a = real_values("a", a)
     window, min_count, axis = check_window(a.shape, window, min_count, axis)
     settings, skips_nan = current_settings(), min_count < window
@@ -80,28 +86,28 @@ def _move(name: str, a: Any, window: Any, min_count: Any, axis: Any, out: Any, d
 
 def move_sum(
     a: Any, window: int, min_count: int | None = None, axis: int = -1, *, out: Array | None = None
-) -> Array:
+) -> Any:
     """The sum of the numbers among the last `window` elements; NaN if fewer than `min_count`."""
     return _move("sum", a, window, min_count, axis, out)
 
 
 def move_mean(
     a: Any, window: int, min_count: int | None = None, axis: int = -1, *, out: Array | None = None
-) -> Array:
+) -> Any:
     """The mean of the numbers among the last `window` elements; NaN if fewer than `min_count`."""
     return _move("mean", a, window, min_count, axis, out)
 
 
 def move_min(
     a: Any, window: int, min_count: int | None = None, axis: int = -1, *, out: Array | None = None
-) -> Array:
+) -> Any:
     """The least of the numbers among the last `window` elements; NaN if fewer than `min_count`."""
     return _move("min", a, window, min_count, axis, out)
 
 
 def move_max(
     a: Any, window: int, min_count: int | None = None, axis: int = -1, *, out: Array | None = None
-) -> Array:
+) -> Any:
     """The greatest of the numbers among the last `window` elements; NaN if fewer than `min_count`."""
     return _move("max", a, window, min_count, axis, out)
 
@@ -114,7 +120,7 @@ def move_var(
     ddof: float = 0,
     *,
     out: Array | None = None,
-) -> Array:
+) -> Any:
     """The variance of the numbers among the last `window` elements; NaN if fewer than `min_count`."""
     return _move("var", a, window, min_count, axis, out, as_finite("ddof", ddof))
 
@@ -127,6 +133,6 @@ def move_std(
     ddof: float = 0,
     *,
     out: Array | None = None,
-) -> Array:
+) -> Any:
     """The square root of `move_var`."""
     return _move("std", a, window, min_count, axis, out, as_finite("ddof", ddof))

@@ -18,7 +18,7 @@ class Halo(Team):
     """The ranks of one matrix. `shared` are this rank's foreign columns, `starts` each rank's first row."""
 
     def __init__(self, ranks: Ranks, shared: Array, starts: Array) -> None:
-        self.ranks, self.rank = ranks, ranks.rank
+        self.ranks, self.rank, self.rank_on_host = ranks, ranks.rank, ranks.rank_on_host
         # Ascending columns are grouped by owner, so each neighbour fills one run of the shared subvector.
         counts_in = np.diff(np.searchsorted(shared, starts)).astype(np.int64)
         counts_out = np.empty_like(counts_in)

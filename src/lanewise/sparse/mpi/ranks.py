@@ -49,6 +49,7 @@ class Ranks:
             os.sched_getaffinity(0) if hasattr(os, "sched_getaffinity") else set(range(os.cpu_count() or 1))
         )
         host = comm.Split_type(MPI.COMM_TYPE_SHARED)
+        self.rank_on_host: int = host.Get_rank()
         sharing = sum(bool(cores & theirs) for theirs in host.allgather(cores))
         usable = usable_cores()
         if usable < len(cores):  # a container's quota, which all ranks of the host draw on

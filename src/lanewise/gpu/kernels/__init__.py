@@ -1,0 +1,5 @@
+"""Kernels in the Numba CUDA dialect, as factories that take `numba.cuda` or the simulator's stand-in.
+
+Numba widens all integer arithmetic to 64 bits, and a float32 to float64 when it meets a plain literal or an
+integer. So constants here are NumPy scalars of the right type, and integer results are cast back.
+"""
