@@ -61,6 +61,8 @@ class BlockMap(NamedTuple):
     splits: int
     sweep_columns: int
     """A strip passes over this many columns of the block before the next strip starts."""
+    tile_columns: int
+    """Of one call of the tile routine."""
 
 
 def _parts(total: int, part: int) -> int:
@@ -94,7 +96,8 @@ def _cut_depth(problem: Problem, room_bytes: int) -> tuple[int, int]:
 def map_blocks(problem: Problem, threads: int) -> BlockMap:
     room_bytes = cache_sizes().l2_bytes // 2
     block_depth, split_depth = _cut_depth(problem, room_bytes)
-    splits = _parts(max(problem.depth, 1), split_depth)
+    depth = max(problem.depth, 1)
+    splits = _parts(depth, split_depth)
     strips, panels = _parts(problem.rows, problem.tile_rows), _parts(problem.columns, problem.panel_columns)
     panel_bytes = block_depth * problem.panel_columns * problem.right_bytes
     tile_sums_bytes = problem.tile_rows * problem.panel_columns * 4
@@ -130,4 +133,5 @@ def map_blocks(problem: Problem, threads: int) -> BlockMap:
         strips, block_strips, block_panels * problem.panel_columns, block_depth, split_depth,
         _parts(strips, block_strips), column_blocks, splits,
         problem.panel_columns * (1 if by_panels else block_panels),
+        problem.panel_columns * (block_panels if problem.streams_rows and block_depth < depth else 1),
     )  # fmt: skip

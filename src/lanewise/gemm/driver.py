@@ -45,6 +45,7 @@ class Schedule(Record):
     column_blocks: Value
     splits: Value
     sweep_columns: Value
+    tile_columns: Value
     panel_columns: Value
     lanes: Value
     batch_table: Pointer
@@ -168,7 +169,7 @@ class _Block:
         for first in loop(0, self.columns, s.sweep_columns):
             end = minimum(first + s.sweep_columns, self.columns)
             for strip in loop(self.first_strip, self.end_strip):
-                for column in loop(first, end, s.panel_columns):
+                for column in loop(first, end, s.tile_columns):
                     self._tile(left, right, k, depth, strip, column)
 
     def _tile(
@@ -176,7 +177,7 @@ class _Block:
     ) -> None:
         s = self.schedule
         row, rows = s.first_row(strip) - self.row, s.strip_rows + (strip < s.taller_strips).to(i64)
-        columns = minimum(s.panel_columns, self.columns - column)
+        columns = minimum(s.tile_columns, self.columns - column)
         whole_columns = (columns + s.lanes - 1) & -s.lanes
         depth_bytes = where(s.right_is_in_panels != 0, whole_columns * s.right_bytes, s.right_depth_bytes)
         strip_start = left + row * s.left_stride_bytes

@@ -1,6 +1,7 @@
 """The innermost loops: a few rows of the left operand times one panel of the right, summed in registers."""
 
-from collections.abc import Callable, Sequence
+import copy
+from collections.abc import Callable, Iterator, Sequence
 from typing import Literal, NamedTuple
 
 from lanewise.gemm.arithmetic import Arithmetic
@@ -76,10 +77,20 @@ class _Call:
         self.sums, self.sums_stride = parameters.pointer(sums), parameters.integer()
         self.adds_to_sums = parameters.integer() != 0
         self.zero_points = parameters.pointer(i32)
+        self._has_dense_zero_points = right.zero_point == "dense"
         self.ahead, self.ahead_step = parameters.pointer(), parameters.integer()
 
     def left_rows(self, count: int) -> list[Pointer]:
         return [self.left.offset_bytes(row * self.left_stride).opaque() for row in range(count)]
+
+    def panels(self, width: int) -> Iterator["_Call"]:
+        """Loops over the columns of a right operand that is read in place by rows."""
+        for first in loop(0, self.columns, width):
+            panel = copy.copy(self)
+            panel.right, panel.sums = self.right + first, self.sums + first
+            panel.columns = minimum(width, self.columns - first)
+            panel.zero_points = self.zero_points + (first if self._has_dense_zero_points else 0)
+            yield panel
 
     def write(self, rows: Sequence[Sequence[Value]], first_column: Int = 0) -> None:
         def each(combine: Callable[[Pointer, Value], Value]) -> None:
@@ -127,7 +138,8 @@ def _multiply_by_rows(
             weights = [decode(isa, right.dtype, vector, arithmetic.right) for vector in stored]
         if zero_points:
             weights = [vector - zero_point for vector, zero_point in zip(weights, zero_points)]
-        call.ahead.prefetch(k * call.ahead_step, level=2)
+        if rows > 2:
+            call.ahead.prefetch(k * call.ahead_step, level=2)
         if 3 < rows < arithmetic.tile(isa).rows and vectors * isa.vector_bytes > 128:
             # Short strips come in small numbers, so each has more of the next panel to fetch.
             call.ahead.prefetch(k * call.ahead_step + (call.ahead_step >> 1), level=2)
@@ -172,12 +184,16 @@ def _multiply_by_columns(isa: Isa, arithmetic: Arithmetic, right: Right, call: _
 
 @routine
 def multiply_tile(parameters: Parameters, isa: Isa, arithmetic: Arithmetic, right: Right, sums: Type) -> None:
-    """Writes or adds up to a tile's rows by a panel's columns of sums, in whole vectors."""
+    """Writes or adds up to a tile's rows by a panel's columns of sums, in whole vectors.
+
+    A right operand that is read in place may have any number of columns.
+    """
     call, tile = _Call(parameters, arithmetic, right, sums), arithmetic.tile(isa)
     for rows in switch(call.rows, range(1, tile.rows + 1)):
         if right.order == "columns":
             _multiply_by_columns(isa, arithmetic, right, call, rows)
             continue
-        vector_count = ceil_div(call.columns, isa.lanes(arithmetic.accumulator))
-        for vectors in switch(vector_count, range(1, tile.vectors + 1)):
-            _multiply_by_rows(isa, arithmetic, right, call, rows, vectors)
+        for panel in call.panels(arithmetic.panel_columns(isa)) if right.order == "rows" else [call]:
+            vector_count = ceil_div(panel.columns, isa.lanes(arithmetic.accumulator))
+            for vectors in switch(vector_count, range(1, tile.vectors + 1)):
+                _multiply_by_rows(isa, arithmetic, right, panel, rows, vectors)
