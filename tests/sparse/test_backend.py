@@ -7,12 +7,14 @@ from support.guard_pages import SIDES, guarded
 from support.sparse_systems import DTYPES, dominant, laplacian, random_values
 
 import lanewise as lw
+from lanewise.runtime import current_settings
 from lanewise.sparse import Matrix
 from lanewise.sparse.backend import LocalRows
 from lanewise.sparse.devices import open_backend
 from lanewise.sparse.inputs import as_csr
 from lanewise.sparse.native.ilu import IncompleteFactors
 from lanewise.sparse.native.packed import packed
+from lanewise.sparse.native.slices import pack_slices
 
 every_dtype = pytest.mark.parametrize("dtype", DTYPES)
 
@@ -41,6 +43,7 @@ def shapes_of_matrix(dtype):
     yield with_random_values(arrow, dtype), ["Slices", "ListedRows"]
     yield with_random_values(far, dtype), ["Slices"]
     yield dominant(257, dtype), ["Slices"]
+    yield with_random_values(sp.coo_array((np.ones(3), ([0, 1, 2], [2, 1, 0]))), dtype), ["Slices"]
     yield with_random_values(sp.eye_array(1), dtype), ["Diagonals"]
     yield sp.csr_array((5, 5), dtype=dtype), ["Slices"]
     yield sp.csr_array((0, 0), dtype=dtype), ["Slices"]
@@ -130,6 +133,24 @@ def test_an_infinity_reaches_only_the_rows_that_use_it():
         x = np.ones(matrix.shape[0])
         x[[0, 10, 121]] = np.inf, np.nan, np.inf
         np.testing.assert_allclose(Matrix(matrix) @ x, matrix @ x, atol=1e-12)
+
+
+@pytest.mark.parametrize("dtype", [np.float32, np.complex128])
+@pytest.mark.parametrize(("lines", "offset_bytes"), [(1, 2), (4096, 2), (4097, 4)])
+def test_offsets_are_narrow_up_to_the_limit_of_lines(dtype, lines, offset_bytes):
+    """The lines lie at the end of x, and the last is cut short."""
+    per_line, size = 64 // np.dtype(dtype).itemsize, 70_003
+    ends = np.minimum(size - 1, (size // per_line - np.arange(lines) + 1) * per_line - 1)
+    columns = np.concatenate([ends, ends - 1, ends - 2] * 2)
+    rows = np.concatenate([np.arange(3 * lines) % 128, 128 + np.arange(3 * lines) % 128])
+    pattern = sp.coo_array((np.ones(len(rows)), (rows, columns)), shape=(size, size))
+    background = sp.diags_array([1.0] * 26, offsets=range(-281, -255), shape=(size, size))  # no row is long
+    matrix, x = with_random_values(pattern + background, dtype), random_values(size, dtype)
+    (part,) = pack_slices(matrix, matrix.dtype)
+    y = np.empty_like(x)
+    part.multiply(current_settings(), guarded(x, SIDES[-1]), x, y, None, np.empty(1))
+    assert_close(y, matrix @ x, dtype)
+    assert part.arrays["windows"][0, 0] == offset_bytes
 
 
 def test_a_symmetric_stencil_stores_one_triangle():

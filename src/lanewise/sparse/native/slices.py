@@ -1,8 +1,13 @@
 """The general format: sliced ELLPACK.
 
 Rows are taken in windows of 256. A window's rows are sorted by length and stored eight abreast, padded with
-zeros, with 16-bit column offsets if they fit. Rows over a length limit are left to an overflow.
+zeros. Rows over a length limit are left to an overflow.
+
+A window lists the cache lines of x that it uses. A product prefetches them and copies them side by side, so
+16-bit offsets reach them however far apart they were. A window with no such locality has 32-bit columns.
 """
+
+from collections.abc import Iterator
 
 import numpy as np
 
@@ -17,7 +22,6 @@ from lanewise.jit import (
     i32,
     i64,
     loop,
-    maximum,
     minimum,
     stack,
     switch,
@@ -39,12 +43,13 @@ _SLICE = 8
 _SLICES = WINDOW // _SLICE
 _LONGEST_ROW = 4096
 _OFFSET_TYPES = {2: u16, 4: u32}
-_HINTS = 4 * _SLICES
-_NEAR = 2 * WINDOW
-_AHEAD_BYTES = 8192
+_LINE_BYTES = 64
+_MOST_LINES = 4096
+"""As many as 16 bits can reach in float32."""
+_AHEAD_BYTES = 4096
 
-# The words that describe a window. The last two are sizes after the survey, and from then on starts.
-_OFFSET_BYTES, _LOWEST_COLUMN, _VALUES, _OFFSETS = range(4)
+# The words that describe a window. The last three are sizes after the survey, and from then on starts.
+_OFFSET_BYTES, _LINES, _VALUES, _OFFSETS = range(4)
 
 
 class _Layout(Record):
@@ -55,7 +60,7 @@ class _Layout(Record):
     windows: Pointer
     widths: Pointer
     order: Pointer
-    hints: Pointer
+    lines: Pointer
     values: Pointer
     offsets: Pointer
 
@@ -70,34 +75,39 @@ class _Window:
         self.order = order.cast(u8) + self.first
         """The window's rows, longest first."""
 
+    def line_count(self, ahead: int = 0) -> Value:
+        return self.words[4 * (ahead + 1) + _LINES] - self.words[4 * ahead + _LINES]
+
 
 class Slices(Format):
-    private_bytes = WINDOW * 16
+    private_bytes = WINDOW * 16 + _MOST_LINES * _LINE_BYTES
 
     def kernel(self, isa: Isa) -> Kernel:
         return multiply_slices(isa, self.field)
 
 
 def pack_slices(csr: Csr, dtype: DType) -> list[Format]:
-    settings, rows = current_settings(), csr.shape[0]
+    settings, rows, field = current_settings(), csr.shape[0], FIELDS[dtype.char]
     count = -(-rows // WINDOW)
     # With this limit, sorted slices pad a matrix of long rows by an eighth at most.
     limit = min(max(32, 4 * csr.nnz // max(rows, 1)), _LONGEST_ROW)
     starts, columns, data = csr_arguments(csr, dtype)
-    windows = np.zeros((count + 1, 4), np.int64)
+    windows = np.zeros((count + 2, 4), np.int64)  # a window looks at the size of the next
     widths, order = np.empty(count * _SLICES, np.int32), np.empty(count * WINDOW, np.uint8)
-    launch = settings.threads_for(csr.nnz), count, 0, 0, starts, columns, rows, limit, windows, widths, order
-    survey_windows(settings.isa).launch(*launch)
+    launch = settings.threads_for(csr.nnz), count, 0, _LineSet.private_bytes(rows, field)
+    source = starts, columns, rows, limit, windows, widths, order
+    survey_windows(settings.isa, field).launch(*launch, *source)
 
-    sizes = windows[:, _VALUES:]
+    sizes = windows[:, _LINES:]
     np.subtract(sizes.cumsum(axis=0), sizes, out=sizes)
     values = aligned_rows(1, int(windows[-1, _VALUES]), dtype)
-    offsets, hints = np.zeros(windows[-1, _OFFSETS], np.uint8), np.zeros((count + 1) * _HINTS, np.int32)
-    fill_slices(settings.isa, FIELDS[dtype.char]).launch(*launch, data, values, offsets, hints)
+    offsets = np.zeros(windows[-1, _OFFSETS], np.uint8)
+    lines = np.zeros(windows[-1, _LINES] + _SLICES, np.int32)
+    fill_slices(settings.isa, field).launch(*launch, *source, data, values, offsets, lines)
 
-    bounds = task_bounds(windows[:, _VALUES] + np.arange(count + 1) * WINDOW)
+    bounds = task_bounds(windows[:-1, _VALUES] + np.arange(count + 1) * WINDOW)
     arrays = {"bounds": bounds, "windows": windows, "widths": widths, "order": order}
-    arrays |= {"hints": hints, "values": values, "offsets": offsets}
+    arrays |= {"lines": lines, "values": values, "offsets": offsets}
     parts: list[Format] = [Slices(dtype, len(bounds) - 1, values.size + rows, _Layout, arrays, rows=rows)]
     long_rows = np.flatnonzero(starts[1:] - starts[:-1] > limit)
     return [*parts, ListedRows(csr, long_rows, dtype)] if len(long_rows) else parts
@@ -124,17 +134,43 @@ class _Source:
         return self._columns[entry].to(i64)
 
 
+class _LineSet:
+    """The cache lines of x that a window uses, each known by its first column, in order of first use.
+
+    A table over all lines gives each one's place. It is never cleared: a place counts if the list agrees.
+    """
+
+    def __init__(self, task: Task, size: Value, field: Field) -> None:
+        self._size, self._entries = size, _LINE_BYTES // field.bytes
+        self.firsts, self.count = task.private.cast(i32), Var(0)
+        self._places = (self.firsts + _MOST_LINES + 1).cast(u16)
+
+    @staticmethod
+    def private_bytes(size: int, field: Field) -> int:
+        return 4 * (_MOST_LINES + 1) + 2 * (size * field.bytes // _LINE_BYTES + 1)
+
+    def add(self, column: Value) -> Value:
+        """Returns the column's offset among the copied lines. The count stops one past the limit."""
+        line = column >> self._entries.bit_length() - 1
+        first = minimum(line * self._entries, self._size - self._entries)  # the last line must end with x
+        place = Var(minimum(self._places[line].to(i64), _MOST_LINES))
+        with when((place >= self.count) | (self.firsts[place].to(i64) != first)):
+            place.set(minimum(self.count, _MOST_LINES))
+            self.firsts[place], self._places[line] = first.to(i32), place.to(u16)
+            self.count.set(place + 1)
+        return place * self._entries + column - first
+
+
 @kernel
-def survey_windows(task: Task, isa: Isa) -> None:
+def survey_windows(task: Task, isa: Isa, field: Field) -> None:
     """Sort each window's rows, and measure it."""
     source, keys = _Source(task), stack(i32, WINDOW)
-    window, lowest, highest = source.window, Var(source.size - 1), Var(0)
+    window, lines = source.window, _LineSet(task, source.size, field)
     for row in loop(WINDOW):
         length = source.length(row)
         keys[row] = (length * WINDOW + (WINDOW - 1 - row)).to(i32)
-        with when(length > 0):
-            lowest.set(minimum(lowest, source.column(source.start(row))))
-            highest.set(maximum(highest, source.column(source.start(row) + length - 1)))
+        for entry in loop(source.start(row), source.start(row) + length):
+            lines.add(source.column(entry))
 
     lanes = isa.lanes(i32)
     for row in loop(WINDOW):  # the keys are distinct, so a row's place is the number of greater ones
@@ -148,19 +184,21 @@ def survey_windows(task: Task, isa: Isa) -> None:
         width = source.length(window.order[number * _SLICE].to(i64))
         window.widths[number] = width.to(i32)
         values.set(values + width * _SLICE)
-    offset_bytes = where(highest - lowest <= u16.limits[1], 2, 4)
-    window.words[_OFFSET_BYTES], window.words[_LOWEST_COLUMN] = offset_bytes, lowest
+    # Copying a line pays if it is used several times.
+    copied = (lines.count <= minimum(values // 3, _MOST_LINES)) & (source.size * field.bytes >= _LINE_BYTES)
+    offset_bytes = where(copied, 2, 4)
+    window.words[_OFFSET_BYTES], window.words[_LINES] = offset_bytes, where(copied, lines.count, 0)
     window.words[_VALUES], window.words[_OFFSETS] = values, values * offset_bytes
 
 
 @kernel
 def fill_slices(task: Task, isa: Isa, field: Field) -> None:
-    """Copy the entries into arrays of zeros. `hints` is a hash table of distant cache lines of x."""
+    """Copy the entries into arrays of zeros."""
     source, data = _Source(task), Numbers(task.pointer(), field)
     window, position = source.window, Var(0)
     values = Numbers(task.pointer(), field) + window.words[_VALUES]
-    offsets, hints = task.pointer() + window.words[_OFFSETS], task.pointer(i32) + task.index * _HINTS
-    lowest, offset_bytes = window.words[_LOWEST_COLUMN], window.words[_OFFSET_BYTES]
+    offsets, firsts = task.pointer() + window.words[_OFFSETS], task.pointer(i32) + window.words[_LINES]
+    offset_bytes, lines = window.words[_OFFSET_BYTES], _LineSet(task, source.size, field)
     for number in loop(_SLICES):
         for lane in loop(_SLICE):
             row = window.order[number * _SLICE + lane].to(i64)
@@ -169,10 +207,11 @@ def fill_slices(task: Task, isa: Isa, field: Field) -> None:
                 place, column = position + k * _SLICE + lane, source.column(start + k)
                 values[place] = data[start + k]
                 for size in switch(offset_bytes, _OFFSET_TYPES):
-                    offsets.cast(_OFFSET_TYPES[size])[place] = (column - lowest).to(_OFFSET_TYPES[size])
-                with when(abs(column - window.first) > _NEAR):
-                    hints[(column * field.bytes >> 6) & (_HINTS - 1)] = column.to(i32)
+                    offset = lines.add(column) if size == 2 else column
+                    offsets.cast(_OFFSET_TYPES[size])[place] = offset.to(_OFFSET_TYPES[size])
         position.set(position + window.widths[number].to(i64) * _SLICE)
+    for line in loop(lines.count):
+        firsts[line] = lines.firsts[line]
 
 
 @kernel
@@ -180,15 +219,22 @@ def multiply_slices(task: Task, isa: Isa, field: Field) -> None:
     lanes = isa.lanes(field.real)
     matrix, product = _Layout(task.pointer(i64)), Product(task, field, (lanes, 1))
     bounds, sums = matrix.bounds.cast(i64), Numbers(task.private, field)
+    copies, line_lanes = sums + WINDOW, _LINE_BYTES // field.real.bytes
     for number in loop(bounds[task.index], bounds[task.index + 1]):
         window = _Window(number, matrix.rows, matrix.windows, matrix.widths, matrix.order)
         values = Numbers(matrix.values, field) + window.words[_VALUES]
-        offsets, next_hints = (
+        offsets, lines = (
             matrix.offsets + window.words[_OFFSETS],
-            matrix.hints.cast(i32) + (number + 1) * _HINTS,
+            matrix.lines.cast(i32) + window.words[_LINES],
         )
+        for line in loop(window.line_count()):
+            original = (product.operand + lines[line].to(i64)).pointer
+            copies.pointer.store(line * line_lanes, original.load(0, line_lanes))
+        next_lines = lines + window.line_count()
         for size in switch(window.words[_OFFSET_BYTES], _OFFSET_TYPES):
-            _sum_window(window, values, offsets.cast(_OFFSET_TYPES[size]), next_hints, product, sums)
+            x = copies if size == 2 else product.operand
+            for slice_number in _sum_slices(window, values, offsets.cast(_OFFSET_TYPES[size]), x, sums):
+                _prefetch_next(window, slice_number, next_lines, product)
         whole = window.rows & -lanes
         for start, stop, step in ((0, whole, lanes), (whole, window.rows, 1)):
             for row in loop(start, stop, step):
@@ -196,21 +242,26 @@ def multiply_slices(task: Task, isa: Isa, field: Field) -> None:
     product.report()
 
 
-def _sum_window(
-    window: _Window, values: Numbers, offsets: Pointer, next_hints: Pointer, product: Product, sums: Numbers
-) -> None:
-    x, window_bytes = product.operand, WINDOW * values.field.bytes
-    start, from_lowest = Var(0), x + window.words[_LOWEST_COLUMN]
+def _prefetch_next(window: _Window, number: Value, lines: Pointer, product: Product) -> None:
+    """A slice's share of what the next window needs. No hardware prefetcher can guess its lines."""
+    share = (window.line_count(ahead=1) + _SLICES - 1) // _SLICES
+    for line in loop(number * share, (number + 1) * share):
+        (product.operand + lines[line].to(i64)).pointer.prefetch()
+    product.prefetch(window.first + WINDOW + number * _SLICE, _SLICE, 0)
+
+
+def _sum_slices(
+    window: _Window, values: Numbers, offsets: Pointer, x: Numbers, sums: Numbers
+) -> Iterator[Value]:
+    """Yields before each slice."""
+    start = Var(0)
     for number in loop(_SLICES):
-        for k in range(0, _HINTS, _SLICES):  # no hardware prefetcher can guess these
-            (x + next_hints[k + number].to(i64)).pointer.prefetch(level=2)
-        x.prefetch(window.first + number * _SLICE, _SLICE, window_bytes + _NEAR * x.field.bytes, level=2)
-        product.prefetch(window.first + number * _SLICE, _SLICE, window_bytes)
+        yield number
         total, stop = Sum(x.field, _SLICE), start + window.widths[number].to(i64) * _SLICE
         for position in loop(start, stop, _SLICE):
-            values.prefetch(position, _SLICE, _AHEAD_BYTES, level=2)
-            (offsets + position).offset_bytes(_AHEAD_BYTES // 4).prefetch(level=2)
-            add_entries(total, values.load(position, _SLICE), from_lowest.pick(offsets + position, _SLICE))
+            values.prefetch(position, _SLICE, _AHEAD_BYTES)
+            (offsets + position).offset_bytes(_AHEAD_BYTES // 4).prefetch()
+            add_entries(total, values.load(position, _SLICE), x.pick(offsets + position, _SLICE))
         start.set(stop)
         for lane in range(_SLICE):
             sums[window.order[number * _SLICE + lane].to(i64)] = total.lane(lane)
