@@ -124,10 +124,12 @@ def _live_residual(*, shown: bool) -> Iterator[Callable[[int, float], None] | No
         return
     in_place = sys.stderr.isatty()
     interval = _REFRESH_SECONDS if in_place else 1.0
-    due = time.monotonic() + (0 if in_place else interval)
+    due = 0.0
 
     def show(step: int, residual: float) -> None:
         nonlocal due
+        if step == 1 and not in_place:  # a short solve leaves no lines in a log
+            due = time.monotonic() + interval
         if time.monotonic() >= due:
             due = time.monotonic() + interval
             line = f"step {step:,}: residual {residual:.2e}"
@@ -168,6 +170,10 @@ def _text(result: dict[str, Any], files: Files) -> str:
     lines = [f"{files.matrix}: {result['rows']:,} rows, {result['nonzeros']:,} non-zeros"]
     if result["ranks"] > 1:
         lines.append(f"{result['ranks']} ranks exchange {result['volume']:,} vector entries in each product.")
+    elif files.parts is not None:
+        lines.append(
+            f"One process solves it all; start it with mpiexec to share the work as {files.parts} says."
+        )
     lines.append(f"{result['message']} That took {result['seconds']:.3g} s.")
     if result["error"] is not None:
         lines.append(f"With no --rhs, b = A @ ones; x differs from ones by at most {result['error']:.1e}.")

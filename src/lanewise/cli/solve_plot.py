@@ -27,8 +27,8 @@ def check_format(path: Path) -> None:
 def draw(path: Path, name: str, A: Csr, parts: Array | None, ranks: int, solution: sparse.Solution) -> None:
     from matplotlib.figure import Figure
 
-    figure = Figure(figsize=(12, 5.5), layout="constrained")
-    figure.suptitle(name, parse_math=False)
+    figure = Figure(figsize=(12, 6), layout="constrained")
+    figure.suptitle(name, parse_math=False, fontweight="bold")
     axes = figure.subplot_mosaic([["history", "before"], ["history", "after"]])
     _draw_history(axes["history"], solution)
     if parts is None:
@@ -58,10 +58,10 @@ def _draw_rank(before: Any, after: Any, A: Csr, parts: Array, label: str) -> Non
     compressed, columns = sparse.compress_columns(rows[:, order], int(np.count_nonzero(parts < rank)))
     _draw_pattern(before, rows, parts == rank)
     _draw_pattern(after, compressed, np.arange(len(columns)) < owned)
-    before.set_title(
-        f"{label} {rank} of {parts.max() + 1}: its {owned:,} rows, over all {A.shape[1]:,} columns"
-    )
-    after.set_title(f"Reordered: {owned:,} owned columns (blue), {len(columns) - owned:,} received (orange)")
+    before.set_title(f"{label} {rank} of {parts.max() + 1}\n{owned:,} rows, over all {A.shape[1]:,} columns")
+    after.set_title(f"Reordered\n{owned:,} owned columns (blue), {len(columns) - owned:,} received (orange)")
+    for axes in (before, after):
+        axes.title.set_fontsize("medium")
 
 
 def _draw_pattern(axes: Any, rows: Csr, is_owned: Array) -> None:
@@ -74,3 +74,4 @@ def _draw_pattern(axes: Any, rows: Csr, is_owned: Array) -> None:
     image[down, across] = np.array([_FOREIGN, _OWNED], np.uint8)[is_owned[entries.col].astype(int)]
     axes.imshow(image, extent=(0, rows.shape[1], rows.shape[0], 0), aspect="auto", interpolation="nearest")
     axes.set(xlabel="column", ylabel="local row")
+    axes.locator_params(integer=True)
