@@ -13,7 +13,7 @@ import warnings
 
 import numba
 import numpy as np
-from numba import cuda, float32, njit
+from numba import cuda, float32, njit, vectorize
 from numba.core.errors import NumbaPerformanceWarning
 from numba.cuda.random import create_xoroshiro128p_states, xoroshiro128p_uniform_float32
 

@@ -264,3 +264,11 @@ def test_float_exceptions_are_silent_in_a_kernel_only():
     out, before = np.zeros(1), np.geterr()
     launch(kernel, 1, 1, out)
     assert (out[0], np.geterr()) == (np.inf, before)
+
+
+def test_random_states_earn_no_note():
+    def kernel(out, states):
+        out[cuda.grid(1)] = cuda.random.xoroshiro128p_uniform_float32(states, cuda.grid(1))
+
+    states = cuda.random.create_xoroshiro128p_states(32, seed=1)
+    assert launch(kernel, 1, 32, np.zeros(32), states).findings == []

@@ -12,6 +12,7 @@ from lanewise.sim.scalars import BY_DTYPE, type_of
 
 pytest.importorskip("numba_cuda")
 from numba import cuda, float32
+from numba.core.errors import TypingError
 from numba.cuda import random, syncthreads, threadIdx
 from numba.cuda.descriptor import cuda_target
 
@@ -26,9 +27,14 @@ def test_result_types(name):
     context.refresh()
     for names in itertools.product(NAMES, repeat=2):
         types = tuple(getattr(cuda.types, name) for name in names)
-        if signature := context.resolve_function_type(operation, types, {}):
-            result = operation(*(BY_DTYPE[np.dtype(name)].of(3) for name in names))
-            assert type_of(result).dtype.name == str(signature.return_type), names
+        operands = [BY_DTYPE[np.dtype(name)].of(3) for name in names]
+        try:
+            signature = context.resolve_function_type(operation, types, {})
+        except TypingError:
+            with pytest.raises(TypeError):
+                operation(*operands)
+        else:
+            assert type_of(operation(*operands)).dtype.name == str(signature.return_type), names
 
 
 @cuda.jit(device=True)

@@ -53,7 +53,7 @@ class Finding:
 
     def __str__(self) -> str:
         rows = [f"{self.file}:{self.line}: {self.severity}: {self.kind}: {self.message}"]
-        for file, line, text in sorted(self.lines):
+        for file, line, text in sorted(line for line in self.lines if line.text):
             where = f"{line:>6}" if file == self.file else f"  {file}:{line}"
             rows.append(f"{where} | {text}")
         if self._repeats:

@@ -31,6 +31,12 @@ def literal_unroll(items: Any) -> Any:
     return items
 
 
+def vectorize(*args: Any, **options: Any) -> Any:
+    """Scripts often import it and never use it."""
+    raise NotImplementedError("the simulator runs cuda.jit kernels, not vectorize or guvectorize")
+
+
+guvectorize = vectorize
 njit = jit
 prange = range
 

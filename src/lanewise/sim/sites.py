@@ -41,6 +41,8 @@ class Call(NamedTuple):
 class Site:
     def __init__(self, number: int, frames: list[FrameType]) -> None:
         self.number = number
+        self.is_random_state = frames[0].f_globals.get("__name__") == f"{__package__}.random"
+        frames = [frame for frame in frames if not is_own(frame.f_code)] or frames
         self._code, self._offset = frames[0].f_code, _instruction_offset(frames[0])
         # From the kernel inwards. It also keeps the codes alive, whose ids sites are looked up by.
         self.calls = [Call(f.f_code, _instruction_offset(f), f.f_lineno or 0) for f in reversed(frames)]
@@ -131,6 +133,6 @@ class Sites:
         number = len(self.by_number) + 1
         if number >> SITE_BITS:
             raise ValueError(f"the kernel touches memory in more than {1 << SITE_BITS} places")
-        site = Site(number, [frame for frame in frames if not is_own(frame.f_code)] or frames)
+        site = Site(number, frames)
         self._by_key[key] = self._by_path[path] = self.by_number[number] = site
         return site

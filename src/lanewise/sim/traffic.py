@@ -22,7 +22,7 @@ def check_traffic(block: Block) -> int:
             requests[site, label, action, phase, steps, thread // warp_size][thread] = offset
     extra_passes = 0
     for (site, label, action, phase, _, _), offsets in requests.items():
-        if len(offsets) == 1:
+        if len(offsets) == 1 or site.is_random_state:  # its layout is not the user's to change
             continue
         thread, offset = next(iter(offsets.items()))
         mark = Mark(block.number, phase, thread, label, offset)
