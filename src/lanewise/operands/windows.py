@@ -19,6 +19,7 @@ Found = TypeVar("Found")
 
 LAYOUTS: tuple[Layout, Layout] = ("channels_last", "channels_first")
 _LARGEST = 2**31 - 1  # so that the product of two arguments fits a kernel's 64-bit offsets
+_PLAIN_TYPES = frozenset({int, str, type(None)})
 _IMAGE_FORMS = {"channels_last": "(N, *spatial, C)", "channels_first": "(N, C, *spatial)"}
 _FILTER_FORMS = {
     ("channels_last", False): "(*kernel, C_in/groups, C_out)",
@@ -103,7 +104,13 @@ def filter_order(rank: int, layout: Layout) -> Shape:
 
 def argument_key(given: Any) -> Hashable:
     """An argument as part of a plan's key. Lists become hashable; 1.0 and True do not pass for 1."""
-    if type(given) is int or type(given) is str or given is None:
+    if type(given) is tuple:  # a small call spends much of its time here, so the usual case builds nothing
+        for entry in given:
+            if type(entry) not in _PLAIN_TYPES and argument_key(entry) is not entry:
+                break
+        else:
+            return given
+    if type(given) in _PLAIN_TYPES:
         return given
     if _is_sequence(given):
         return tuple(map(argument_key, given))

@@ -17,17 +17,20 @@ from lanewise.jit import (
     split,
     where,
 )
-from lanewise.pooling.operations import Operation, Partial, Pooler, store, variables
-from lanewise.pooling.walk import Block, Walk
+from lanewise.pooling.operations import Operation, Partial, store, variables
+from lanewise.pooling.walk import Block, Line, Reading, Walk
 from lanewise.runtime import Task, kernel
 
 LONGEST_SHUFFLED_STRIDE = 4
-MARGIN = 256
-"""Elements on each side of a row in scratch memory, for the vectors that reach past it."""
+SHEET_LINES = 4
+"""Scratch rows that are filled before any is read: a load stalls if it straddles two recent stores."""
+OVERREACH = 256
+"""Elements after the scratch rows, for the strided vectors that reach past them."""
 
 
-def _read(pooler: Pooler, lanes: int, positions: list[Value], row: Pointer, index: Value) -> list[Partial]:
-    return [pooler.lift(row.load(at, lanes), index + at + iota(i64.vector(lanes))) for at in positions]
+def _read(walk: Walk, lanes: int, positions: list[Value], row: Pointer, index: Value) -> list[Partial]:
+    indices = index + iota(i64.vector(lanes))
+    return [walk.pooler.lift(walk.load(row + at, lanes), indices + at) for at in positions]
 
 
 def _every(first: Pointer, lanes: int, stride: int | Value) -> Value:
@@ -39,43 +42,54 @@ def _every(first: Pointer, lanes: int, stride: int | Value) -> Value:
 
 @kernel
 def pool_rows(
-    task: Task, isa: Isa, operation: Operation, reading: Block, writing: Block, stride: int | None
+    task: Task,
+    isa: Isa,
+    operation: Operation,
+    reading: Reading,
+    inputs: Block,
+    outputs: Block,
+    stride: int | None,
 ) -> None:
-    """Reduces down the rows into one padded row, and then along it."""
-    walk = Walk(task, isa, operation)
-    pooler = walk.pooler
-    room, width = walk.cuts.room, walk.width
+    """Reduces down the rows into one padded row for each line, and then along that."""
+    walk = Walk(task, isa, operation, reading)
+    pooler, pitch, width, lanes = walk.pooler, walk.cuts.pitch, walk.width, operation.lanes(isa)
     stop = walk.outputs[1]
-    start = minimum(walk.outputs[0], stop - writing.lanes)
+    start = minimum(walk.outputs[0], stop - outputs.lanes)
     origin, end = width.origin(start), width.origin(stop - 1) + (width.taps - 1) * width.dilation + 1
 
-    first_plane, second_plane = walk.scratch, walk.scratch + room * i64.bytes
-    planes = [plane.cast(type) for plane, type in zip((first_plane, second_plane), operation.partial_types)]
-    for position in loop(0, end - origin + MARGIN, operation.lanes(isa)):
-        store(planes, position + MARGIN, pooler.nothing(operation.lanes(isa)))
-    planes = [plane + (MARGIN - origin) for plane in planes]
-    counts = second_plane.cast(operation.working) - start
+    halves = walk.scratch, walk.scratch + (SHEET_LINES * pitch + OVERREACH) * i64.bytes
+    planes = [half.cast(type) for half, type in zip(halves, operation.partial_types)]
+    for position in loop(0, minimum(SHEET_LINES, walk.cuts.lines_per_task) * pitch, lanes):
+        store(planes, position, pooler.nothing(lanes))
+    counts = halves[1].cast(operation.working) - start
     if operation.averages:
-        _fill_counts(walk, counts, start, stop, writing.lanes)
+        _fill_counts(walk, counts, start, stop, outputs.lanes)
 
-    def taps_at(outputs: list[Value], tap: Value | int) -> list[Partial]:
-        positions = [width.origin(output) + tap * width.dilation for output in outputs]
+    def scratch_row(line: Line) -> list[Pointer]:
+        """A vector's room comes first, for a segment that holds less than a vector of inputs."""
+        return [plane + ((line.height - line.sheet.heights[0]) * pitch + lanes - origin) for plane in planes]
+
+    def taps_at(line: Line, firsts: list[Value], tap: Value | int) -> list[Partial]:
         step = stride or width.stride
-        return [[_every(plane + at, writing.lanes, step) for plane in planes] for at in positions]
+        positions = [first * step - width.before + tap * width.dilation for first in firsts]
+        return [[_every(plane + at, outputs.lanes, step) for plane in scratch_row(line)] for at in positions]
 
-    for line in walk.lines():
-        for positions in reading.starts(maximum(origin, 0), minimum(end, width.inputs)):
-            columns = walk.down_rows(line, partial(_read, pooler, reading.lanes, positions))
-            for position, column in zip(positions, columns):
-                store(planes, position, column)
-        for outputs in writing.starts(start, stop):
-            totals = list(map(variables, taps_at(outputs, 0)))
-            for tap in loop(1, width.taps):
-                for total, column in zip(totals, taps_at(outputs, tap)):
-                    pooler.add(total, column)
-            for output, total in zip(outputs, totals):
-                counted = counts.load(output, writing.lanes) if operation.averages else width.taps
-                walk.write(line, output, 0, total, counted)
+    for sheet in walk.sheets(SHEET_LINES):
+        for line in walk.lines_of(sheet):
+            walk.note_rows(line)
+            for positions in inputs.starts(maximum(origin, 0), minimum(end, width.inputs)):
+                columns = walk.down_rows(line, partial(_read, walk, inputs.lanes, positions))
+                for position, column in zip(positions, columns):
+                    store(scratch_row(line), position, column)
+        for line in walk.lines_of(sheet):
+            for firsts in outputs.starts(start, stop):
+                totals = list(map(variables, taps_at(line, firsts, 0)))
+                for tap in loop(1, width.taps):
+                    for total, column in zip(totals, taps_at(line, firsts, tap)):
+                        pooler.add(total, column)
+                for first, total in zip(firsts, totals):
+                    counted = counts.load(first, outputs.lanes) if operation.averages else width.taps
+                    walk.write(line, first, 0, total, counted)
 
 
 def _fill_counts(walk: Walk, counts: Pointer, start: Value, stop: Value, lanes: int) -> None:
@@ -91,26 +105,22 @@ def _fill_counts(walk: Walk, counts: Pointer, start: Value, stop: Value, lanes: 
 
 
 @kernel
-def pool_runs(task: Task, isa: Isa, operation: Operation) -> None:
+def pool_runs(task: Task, isa: Isa, operation: Operation, reading: Reading) -> None:
     """Wide windows, as in global pooling: a vector holds neighbouring taps of one window."""
-    walk = Walk(task, isa, operation)
+    walk = Walk(task, isa, operation, reading)
     pooler = walk.pooler
     lanes = operation.lanes(isa)
     for line in walk.lines():
         for output in loop(*walk.outputs):
             first, taps = walk.width.inside(output)
             total = variables(pooler.nothing(lanes))
-            for number in loop(line.rows):
-                row, index = walk.row(number)
+            for row, index in walk.rows(line):
                 for tap, rest in chunks(taps, lanes):
-                    position = first + tap
-                    run = pooler.lift(
-                        row.load(position, lanes, rest), index + position + iota(i64.vector(lanes))
-                    )
+                    indices = index + first + tap + iota(i64.vector(lanes))
+                    run = pooler.lift(walk.load(row + first + tap, lanes, rest), indices)
                     if rest is not None:
-                        run = [
-                            where(first_lanes(rest, lanes), *pair) for pair in zip(run, pooler.nothing(lanes))
-                        ]
+                        present = first_lanes(rest, lanes)
+                        run = [where(present, *pair) for pair in zip(run, pooler.nothing(lanes))]
                     pooler.add(total, run)
             folded: Partial = total
             while folded[0].lanes > 1:

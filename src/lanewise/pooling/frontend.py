@@ -9,7 +9,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from lanewise.epilogue.requantize import Requantize, align_to_result
-from lanewise.operands.dtypes import FLOAT32, FLOAT64, FLOATS, INT32, INT64, Array, DType
+from lanewise.operands.dtypes import CODES, FLOAT32, FLOAT64, FLOATS, INT32, INT64, Array, DType
 from lanewise.operands.intake import can_write_directly, check_out, check_real, is_on_gpu
 from lanewise.operands.quantized import Quantized, as_operand, values_of, with_values
 from lanewise.operands.windows import Geometry, Layout, Padding, PerAxis, Shape, argument_key, pool_geometry
@@ -29,6 +29,8 @@ class _Plan(NamedTuple):
     launch: Launch | None
     """None if there is nothing to read or write."""
     empty_windows: list[tuple[Any, ...]]
+    is_plain: bool
+    """The launch does everything, on the arrays as they were given."""
 
 
 _plans: Plans[_Plan] = Plans()
@@ -110,7 +112,8 @@ def _pool(
     requantize: Requantize | None,
     out: Any,
 ) -> Any:
-    ceil_mode, counts_padding = _flag("ceil_mode", ceil_mode), _flag("count_include_pad", counts_padding)
+    if type(ceil_mode) is not bool or type(counts_padding) is not bool:
+        ceil_mode, counts_padding = _flag("ceil_mode", ceil_mode), _flag("count_include_pad", counts_padding)
     if requantize is not None and not isinstance(requantize, Requantize):
         raise TypeError(f"requantize must be a lanewise.Requantize or None, not {requantize!r}")
     if type(given) is not np.ndarray and is_on_gpu(given):
@@ -140,6 +143,10 @@ def _pool(
             layout=layout,
         )
         plan = _plans.remember(key, _plan(settings, kind, x, geometry, counts_padding, requantize, direct))
+    if plan.is_plain and values is x and out is direct:
+        result = np.empty(plan.shape, plan.dtype) if out is None else out
+        plan.launch.run(x, result, None, None, None, None, None)  # type: ignore[union-attr]
+        return result
     if out is not None and out is not direct:
         check_out(out, plan.shape, plan.dtype)
 
@@ -179,7 +186,11 @@ def _plan(
     if values.size and 0 not in shape:
         operation = choose_operation(kind, values.dtype, dtype, geometry)
         launch = plan_launch(settings, operation, geometry, counts_padding, scales_vary, values, out)
-    return _Plan(shape, dtype, channel_axis, scales_vary, launch, empty_windows(geometry))
+    empty = empty_windows(geometry)
+    in_place = launch is not None and not launch.copies_source and (out is None or launch.writes_out)
+    has_codes = averages and (values.dtype in CODES or dtype in CODES)
+    is_plain = in_place and not (empty or has_codes or kind == "argmax")
+    return _Plan(shape, dtype, channel_axis, scales_vary, launch, empty, is_plain)
 
 
 def _scales_vary(x: Array | Quantized, requantize: Requantize | None, channel_axis: int) -> bool:
@@ -204,7 +215,7 @@ def _scales_vary(x: Array | Quantized, requantize: Requantize | None, channel_ax
 def _run(
     plan: _Plan, kind: Kind, x: Array | Quantized, requantize: Requantize | None, out: Array | None
 ) -> tuple[Array, Array | None]:
-    shape, dtype, channel_axis, scales_vary, launch, empty = plan
+    shape, dtype, channel_axis, scales_vary, launch, empty, _ = plan
     values, source = (x._values, (x._scale, x._zero_point)) if isinstance(x, Quantized) else (x, _UNSCALED)
     target = (requantize._scale, requantize._zero_point) if requantize else source
     result = out if out is not None and launch and launch.writes_out else np.empty(shape, dtype)

@@ -113,11 +113,11 @@ class Pooler:
     def write(
         self, partial: Partial, count: Value, channel: Int, target_bytes: Value, index_bytes: Value
     ) -> None:
-        """Store whole windows at these offsets. An average divides by `count`."""
+        """Store whole windows, whose channel 0 is at these offsets. An average divides by `count`."""
         value = self._average(partial[0], count, channel) if self.operation.averages else partial[0]
-        self._target.offset_bytes(target_bytes).store(0, encode(self.isa, self.operation.result, value))
+        self._target.offset_bytes(target_bytes).store(channel, encode(self.isa, self.operation.result, value))
         if self.operation.kind == "argmax":
-            self._indices.offset_bytes(index_bytes).store(0, partial[1])
+            self._indices.offset_bytes(index_bytes).store(channel, partial[1])
 
     def _average(self, total: Value, count: Value, channel: Int) -> Value:
         kind, source, working, result, _ = self.operation

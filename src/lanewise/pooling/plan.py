@@ -11,9 +11,9 @@ from lanewise.isa import Isa
 from lanewise.operands.dtypes import Array
 from lanewise.operands.windows import Axis, Geometry, Shape
 from lanewise.pooling.across_channels import pool_channels, pool_channels_sliding
-from lanewise.pooling.along_rows import LONGEST_SHUFFLED_STRIDE, MARGIN, pool_rows, pool_runs
+from lanewise.pooling.along_rows import LONGEST_SHUFFLED_STRIDE, OVERREACH, SHEET_LINES, pool_rows, pool_runs
 from lanewise.pooling.operations import Operation
-from lanewise.pooling.walk import ROW_BYTES, Block, Cuts, Steps
+from lanewise.pooling.walk import ROW_BYTES, Block, Cuts, Reading, Steps
 from lanewise.runtime import Kernel, Settings, cache_sizes
 
 _WIDEST_SLIDING_WINDOW = 5
@@ -45,7 +45,8 @@ class _Method(NamedTuple):
     channel_block: int = 1
     least_outputs: int = 1
     most_outputs: int = 2**62
-    has_scratch_row: bool = False
+    scratch_lanes: int = 0
+    """The width of the vectors in its scratch rows, if it has any."""
 
 
 def plan_launch(
@@ -74,9 +75,15 @@ def plan_launch(
     if across_channels:
         channels, planes = geometry.in_channels, _Dimension(Axis())
         operation = operation._replace(scales_by_lane=scales_vary)
-        method = _method_across_channels(settings.isa, operation, spatial[-1].axis, channels)
+    elif _planes_can_merge(operation, planes, spatial):
+        planes, spatial = spatial[0], _merged([spatial[1], planes, spatial[2]])
+    depth, height, width = (dimension.axis for dimension in spatial)
+    few_rows = depth.taps == 1 and height.taps <= _WIDEST_SLIDING_WINDOW
+    reading = Reading(height.taps * few_rows, prefetches=source.nbytes > cache_sizes().l2_bytes)
+    if across_channels:
+        method = _method_across_channels(settings.isa, operation, reading, width, channels)
     else:
-        channels, method = 1, _method_along_rows(settings.isa, operation, spatial[-1].axis)
+        channels, method = 1, _method_along_rows(settings.isa, operation, reading, width)
     run = _bind(settings, method, [batch, planes, *spatial], channels, counts_padding)
     return Launch(run, copies_source, out is not None)
 
@@ -111,7 +118,8 @@ def _bind(
 
     rows_bytes = -(-rows * ROW_BYTES // 64) * 64
     reach = (segment - 1) * width.axis.stride + width.axis.span
-    room = (reach + 4 * MARGIN) // 64 * 64 if method.has_scratch_row else 0
+    lanes = method.scratch_lanes
+    pitch = lanes and (reach // lanes + 2) * lanes
     cuts = Cuts.pack(
         lines=lines,
         lines_per_task=lines_per_task,
@@ -121,12 +129,13 @@ def _bind(
         channel_parts=parts,
         part_channels=part_channels,
         rows_bytes=rows_bytes,
-        room=room,
+        pitch=pitch,
     )
     record = np.concatenate([cuts, *(_steps(dimension, counts_padding) for dimension in dimensions)])
     vectors = lines * (width.axis.outputs * output_vectors * blocks_per_part * parts + 16)
     threads = settings.threads_for(vectors * _VECTOR_NANOSECONDS)
-    return partial(method.kernel.launch, threads, tasks, 0, rows_bytes + 2 * 8 * room, record)
+    scratch_bytes = rows_bytes + 2 * 8 * (SHEET_LINES * pitch + OVERREACH)
+    return partial(method.kernel.launch, threads, tasks, 0, scratch_bytes, record)
 
 
 def _dense_strides(shape: Shape, itemsize: int) -> Shape:
@@ -162,6 +171,15 @@ def _merged(spatial: list[_Dimension]) -> list[_Dimension]:
     return spatial
 
 
+def _planes_can_merge(operation: Operation, planes: _Dimension, spatial: list[_Dimension]) -> bool:
+    """In a global pool the planes can stand for the rows of one plane."""
+    depth, height, width = spatial
+    is_global = depth.axis == height.axis == Axis() and width.axis.outputs == 1
+    steps = (width.source_bytes, planes.target_bytes, planes.scale_step)
+    plain_steps = (operation.source.itemsize, operation.result.itemsize, 0)
+    return is_global and steps == plain_steps and operation.kind != "argmax"
+
+
 def _block(count: int, lanes: int, most_vectors: int) -> Block:
     """The block that covers `count` elements with the least repeated work."""
     lanes = min(lanes, 1 << count.bit_length() - 1)
@@ -169,33 +187,38 @@ def _block(count: int, lanes: int, most_vectors: int) -> Block:
     return Block(lanes, _share(vectors, most_vectors))
 
 
-def _method_across_channels(isa: Isa, operation: Operation, width: Axis, channels: int) -> _Method:
+def _method_across_channels(
+    isa: Isa, operation: Operation, reading: Reading, width: Axis, channels: int
+) -> _Method:
     overlaps = width.dilation == 1 and width.stride < width.taps <= _WIDEST_SLIDING_WINDOW
     registers_per_vector = len(operation.partial_types) * (width.taps + 1 if overlaps else 2)
     block = _block(channels, operation.lanes(isa), min(4, isa.registers // registers_per_vector))
     if overlaps and width.outputs > 1:
-        sliding = pool_channels_sliding(isa, operation, block, width.taps, width.stride)
+        sliding = pool_channels_sliding(isa, operation, reading, block, width.taps, width.stride)
         return _Method(sliding, width.stride * block.vectors, block.size, least_outputs=16 * width.taps)
     taps = min(width.taps, width.inputs)
-    return _Method(pool_channels(isa, operation, block), taps * block.vectors, block.size)
+    return _Method(
+        pool_channels(isa, operation, reading._replace(held_rows=0), block), taps * block.vectors, block.size
+    )
 
 
-def _method_along_rows(isa: Isa, operation: Operation, width: Axis) -> _Method:
+def _method_along_rows(isa: Isa, operation: Operation, reading: Reading, width: Axis) -> _Method:
     lanes = operation.lanes(isa)
     if width.dilation == 1 and (width.outputs == 1 or min(width.stride, width.taps) >= 8):
-        return _Method(pool_runs(isa, operation), min(width.taps, width.inputs) / lanes + 4)
-    if width.before + width.after > width.inputs + MARGIN:  # a padded row would be mostly padding
-        return _method_across_channels(isa, operation, width, 1)
+        runs = pool_runs(isa, operation, reading._replace(held_rows=int(reading.held_rows == 1)))
+        return _Method(runs, min(width.taps, width.inputs) / lanes + 4)
+    if width.before + width.after > width.inputs + OVERREACH:  # a padded row would be mostly padding
+        return _method_across_channels(isa, operation, reading, width, 1)
     most_vectors = 4 // len(operation.partial_types)
-    reading, writing = (_block(count, lanes, most_vectors) for count in (width.inputs, width.outputs))
+    inputs, outputs = (_block(count, lanes, most_vectors) for count in (width.inputs, width.outputs))
     stride = width.stride if width.stride <= LONGEST_SHUFFLED_STRIDE else None
-    most_outputs = cache_sizes().l1_bytes // 4 // operation.working.bytes // width.stride
+    most_outputs = cache_sizes().l1_bytes // 2 // SHEET_LINES // operation.working.bytes // width.stride
     return _Method(
-        pool_rows(isa, operation, reading, writing, stride),
-        (width.stride + width.taps) / writing.lanes,
-        least_outputs=writing.lanes,
+        pool_rows(isa, operation, reading, inputs, outputs, stride),
+        (width.stride + width.taps) / outputs.lanes,
+        least_outputs=outputs.lanes,
         most_outputs=max(most_outputs, width.span // width.stride),
-        has_scratch_row=True,
+        scratch_lanes=lanes,
     )
 
 

@@ -4,6 +4,8 @@ A line is all the outputs along the last spatial axis. Its windows lie on the sa
 """
 
 from collections.abc import Callable, Iterator, Sequence
+from functools import reduce
+from operator import add
 from typing import NamedTuple
 
 from lanewise.isa import Isa
@@ -18,6 +20,7 @@ from lanewise.jit import (
     loop,
     maximum,
     minimum,
+    repeat_while,
     when,
 )
 from lanewise.pooling.operations import Operation, Partial, Pooler, variables
@@ -25,6 +28,7 @@ from lanewise.runtime import Task
 
 ROW_BYTES = 16
 """Each input row under a line is noted in scratch memory: its address, and its first flat index."""
+_PREFETCH_BYTES = 1024
 
 
 class Block(NamedTuple):
@@ -103,81 +107,141 @@ class Cuts(Record):
     channel_parts: Value
     part_channels: Value
     rows_bytes: Value
-    room: Value
-    """The elements of each of two scratch rows."""
+    pitch: Value
+    """The elements of a scratch row."""
 
 
-class Line(NamedTuple):
-    rows: Value
+class Reading(NamedTuple):
+    """How a kernel reads the input rows under a line."""
+
+    held_rows: int = 0
+    """With one slice of at most this many rows, their addresses stay in registers. At 0 they are noted."""
+    prefetches: bool = False
+
+
+class Sheet(NamedTuple):
+    """Neighbouring lines of one image, plane and depth."""
+
+    heights: tuple[Value, Value]
+    source: Pointer
+    front: Value
+    slices: Value
     counted: Value
     target_bytes: Value
     index_bytes: Value
 
 
+class Line(NamedTuple):
+    sheet: Sheet
+    height: Value
+    top: Value
+    rows_per_slice: Value
+    rows: Value
+    counted: Value
+
+
 class Walk:
     """It declares a kernel's arguments."""
 
-    def __init__(self, task: Task, isa: Isa, operation: Operation) -> None:
+    def __init__(self, task: Task, isa: Isa, operation: Operation, reading: Reading) -> None:
         self.cuts = cuts = task.record(Cuts)
-        self.pooler, self._rows = Pooler(task, isa, operation), task.private.cast(i64)
+        self.pooler, self._reading = Pooler(task, isa, operation), reading
         first_axis = cuts.words + len(Cuts._fields)
         *self._outer, self.width = (Steps(first_axis + n * len(Steps._fields)) for n in range(5))
+        self._depth, self._height = self._outer[2:]
         rest, part = task.index // cuts.channel_parts, task.index % cuts.channel_parts
         self._first_line = rest // cuts.segments * cuts.lines_per_task
         self.outputs = _piece(rest % cuts.segments, cuts.segment_outputs, self.width.outputs)
         self.channels = _piece(part, cuts.part_channels, cuts.channels)
-        self.scratch = task.private + cuts.rows_bytes
+        self._notes, self.scratch = task.private.cast(i64), task.private + cuts.rows_bytes
 
-    def lines(self) -> Iterator[Line]:
-        """Those of this task that hold any input."""
+    def sheets(self, most_lines: int = 2**62) -> Iterator[Sheet]:
         places, rest = [Var(0) for _ in self._outer], self._first_line
         for place, axis in zip(places[::-1], self._outer[::-1]):
             place.set(rest % axis.outputs)
             rest = rest // axis.outputs
-        for _ in loop(minimum(self.cuts.lines_per_task, self.cuts.lines - self._first_line)):
-            line = self._line([place.get() for place in places])
-            with when(line.rows > 0):
-                yield line
+        left = Var(minimum(self.cuts.lines_per_task, self.cuts.lines - self._first_line))
+        for _ in repeat_while(lambda: left > 0):
+            *outer, height = (place.get() for place in places)
+            count = minimum(minimum(left, most_lines), self._height.outputs - height)
+            yield self._sheet(outer, (height, height + count))
+            left.set(left - count)
+            places[-1].set(height + count - 1)
             _advance(places, self._outer)
 
-    def row(self, number: Int) -> tuple[Pointer, Value]:
-        """An input row of the present line, and the flat index of its first position."""
-        return Pointer(self._rows[2 * number], self.pooler.source.type), self._rows[2 * number + 1]
+    def lines_of(self, sheet: Sheet) -> Iterator[Line]:
+        """Those that hold any input."""
+        for height in loop(*sheet.heights):
+            top, rows = self._height.inside(height)
+            counted = sheet.counted * self._height.counted(height)
+            line = Line(sheet, height, top, rows, sheet.slices * rows, counted)
+            with when(line.rows > 0):
+                yield line
+
+    def lines(self) -> Iterator[Line]:
+        """All of this task's that hold any input, each with its rows noted."""
+        for sheet in self.sheets():
+            for line in self.lines_of(sheet):
+                self.note_rows(line)
+                yield line
+
+    def note_rows(self, line: Line) -> None:
+        if self._reading.held_rows:
+            return
+        for slice_number in loop(line.sheet.slices):
+            for row_number in loop(line.rows_per_slice):
+                row, index = self._locate(line, slice_number, row_number)
+                note = self._notes + 2 * (slice_number * line.rows_per_slice + row_number)
+                note[0] = row.as_integer()
+                if self.pooler.operation.kind == "argmax":
+                    note[1] = index
+
+    def rows(self, line: Line, first: int = 0) -> Iterator[tuple[Pointer, Value]]:
+        """The input rows under a line, and the flat index of the first position of each."""
+        if not self._reading.held_rows:
+            yield from (self._row(line, number) for number in loop(first, line.rows))
+        for held in range(first, self._reading.held_rows):
+            with when(line.rows > held):
+                yield self._row(line, held)
 
     def down_rows(self, line: Line, read: Callable[[Pointer, Value], Sequence[Partial]]) -> list[Partial]:
         """Merge what `read` gives for each row."""
-        totals = [variables(partial) for partial in read(*self.row(0))]
-        for number in loop(1, line.rows):
-            for total, partial in zip(totals, read(*self.row(number))):
+        totals = [variables(partial) for partial in read(*self._row(line, 0))]
+        for row in self.rows(line, 1):
+            for total, partial in zip(totals, read(*row)):
                 self.pooler.add(total, partial)
         return [[part.get() for part in total] for total in totals]
 
+    def load(self, source: Pointer, lanes: int, count: Value | None = None) -> Value:
+        if self._reading.prefetches:
+            source.offset_bytes(_PREFETCH_BYTES).prefetch()
+        return source.load(0, lanes, count)
+
     def write(self, line: Line, output: Value, channel: Int, partial: Partial, counted: Value) -> None:
-        operation = self.pooler.operation
-        target = line.target_bytes + output * self.width.target_bytes + channel * operation.result.itemsize
-        index = line.index_bytes + output * self.width.index_bytes + channel * i64.bytes
+        sheet, height, width = line.sheet, self._height, self.width
+        target = sheet.target_bytes + line.height * height.target_bytes + output * width.target_bytes
+        index = sheet.index_bytes + line.height * height.index_bytes + output * width.index_bytes
         self.pooler.write(partial, counted * line.counted.to(counted.type.element), channel, target, index)
 
-    def _line(self, places: list[Value]) -> Line:
-        batch, planes, depth, height = self._outer
-        plane = self.pooler.source.offset_bytes(
-            places[0] * batch.source_bytes + places[1] * planes.source_bytes
-        )
-        (front, slices), (top, rows) = depth.inside(places[2]), height.inside(places[3])
-        for slice_number in loop(slices):
-            for row_number in loop(rows):
-                z, y = front + slice_number * depth.dilation, top + row_number * height.dilation
-                note = self._rows + 2 * (slice_number * rows + row_number)
-                note[0] = plane.offset_bytes(z * depth.source_bytes + y * height.source_bytes).as_integer()
-                if self.pooler.operation.kind == "argmax":
-                    note[1] = (z * height.inputs + y) * self.width.inputs
-        target, index = Var(0), Var(0)
-        for place, axis in zip(places, self._outer):
-            target.set(target + place * axis.target_bytes)
-            index.set(index + place * axis.index_bytes)
-        self.pooler.first_scale.set(places[0] * batch.scale_step + places[1] * planes.scale_step)
-        counted = depth.counted(places[2]) * height.counted(places[3])
-        return Line(slices * rows, counted, target.get(), index.get())
+    def _sheet(self, places: list[Value], heights: tuple[Value, Value]) -> Sheet:
+        def offset(step: str, axes: int = 3) -> Value:
+            return reduce(add, (at * getattr(axis, step) for at, axis in zip(places[:axes], self._outer)))
+
+        self.pooler.first_scale.set(offset("scale_step", 2))
+        source = self.pooler.source.offset_bytes(offset("source_bytes", 2))
+        (front, slices), counted = self._depth.inside(places[2]), self._depth.counted(places[2])
+        return Sheet(heights, source, front, slices, counted, offset("target_bytes"), offset("index_bytes"))
+
+    def _row(self, line: Line, number: Int) -> tuple[Pointer, Value]:
+        if self._reading.held_rows:
+            return self._locate(line, 0, number)
+        return Pointer(self._notes[2 * number], self.pooler.source.type), self._notes[2 * number + 1]
+
+    def _locate(self, line: Line, slice_number: Int, row_number: Int) -> tuple[Pointer, Value]:
+        depth, height = self._depth, self._height
+        z, y = line.sheet.front + slice_number * depth.dilation, line.top + row_number * height.dilation
+        row = line.sheet.source.offset_bytes(z * depth.source_bytes + y * height.source_bytes)
+        return row, (z * height.inputs + y) * self.width.inputs
 
 
 def _piece(number: Value, size: Value, whole: Value) -> tuple[Value, Value]:
