@@ -154,6 +154,7 @@ class Walk:
         self.outputs = _piece(rest % cuts.segments, cuts.segment_outputs, self.width.outputs)
         self.channels = _piece(part, cuts.part_channels, cuts.channels)
         self._notes, self.scratch = task.private.cast(i64), task.private + cuts.rows_bytes
+        self._held: list[tuple[Pointer, Value]] = []
 
     def sheets(self, most_lines: int = 2**62) -> Iterator[Sheet]:
         places, rest = [Var(0) for _ in self._outer], self._first_line
@@ -186,7 +187,9 @@ class Walk:
                 yield line
 
     def note_rows(self, line: Line) -> None:
-        if self._reading.held_rows:
+        self._held = [self._locate(line, 0, number) for number in range(self._reading.held_rows)]
+        if self._held:
+            self._held = [(row.opaque(), index) for row, index in self._held]
             return
         for slice_number in loop(line.sheet.slices):
             for row_number in loop(line.rows_per_slice):
@@ -198,15 +201,15 @@ class Walk:
 
     def rows(self, line: Line, first: int = 0) -> Iterator[tuple[Pointer, Value]]:
         """The input rows under a line, and the flat index of the first position of each."""
-        if not self._reading.held_rows:
-            yield from (self._row(line, number) for number in loop(first, line.rows))
-        for held in range(first, self._reading.held_rows):
-            with when(line.rows > held):
-                yield self._row(line, held)
+        if not self._held:
+            yield from map(self._row, loop(first, line.rows))
+        for number in range(first, len(self._held)):
+            with when(line.rows > number):
+                yield self._row(number)
 
     def down_rows(self, line: Line, read: Callable[[Pointer, Value], Sequence[Partial]]) -> list[Partial]:
         """Merge what `read` gives for each row."""
-        totals = [variables(partial) for partial in read(*self._row(line, 0))]
+        totals = [variables(partial) for partial in read(*self._row(0))]
         for row in self.rows(line, 1):
             for total, partial in zip(totals, read(*row)):
                 self.pooler.add(total, partial)
@@ -232,9 +235,9 @@ class Walk:
         (front, slices), counted = self._depth.inside(places[2]), self._depth.counted(places[2])
         return Sheet(heights, source, front, slices, counted, offset("target_bytes"), offset("index_bytes"))
 
-    def _row(self, line: Line, number: Int) -> tuple[Pointer, Value]:
-        if self._reading.held_rows:
-            return self._locate(line, 0, number)
+    def _row(self, number: Int) -> tuple[Pointer, Value]:
+        if self._held and isinstance(number, int):
+            return self._held[number]
         return Pointer(self._notes[2 * number], self.pooler.source.type), self._notes[2 * number + 1]
 
     def _locate(self, line: Line, slice_number: Int, row_number: Int) -> tuple[Pointer, Value]:
