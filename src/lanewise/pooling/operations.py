@@ -100,7 +100,9 @@ class Pooler:
         a, b = first[0], second[0]
         if self.operation.averages:
             return [a + b]
-        if self.operation.kind == "max":  # choosing `a` instead of a constant would cost LLVM the max instruction
+        if (
+            self.operation.kind == "max"
+        ):  # choosing `a` instead of a constant would cost LLVM the max instruction
             return [where(is_nan(a), math.nan, maximum(a, b)) if a.type.is_float else maximum(a, b)]
         # The first of equal values wins, but the last NaN, as in PyTorch.
         earlier = second[1] < first[1]
