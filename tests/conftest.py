@@ -1,6 +1,8 @@
 import os
+import zlib
 from pathlib import Path
 
+import numpy as np
 import pytest
 
 import lanewise as lw
@@ -20,6 +22,12 @@ def isa(request):
     """Runs the test under each instruction set that this CPU has, and gives its name."""
     with lw.Context(isa=request.param):
         yield request.param
+
+
+@pytest.fixture
+def rng(request):
+    """Seeded by the test's name, so that each of its parameters meets other values."""
+    return np.random.default_rng(zlib.crc32(request.node.name.encode()))
 
 
 @pytest.fixture(scope="session")

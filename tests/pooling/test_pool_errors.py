@@ -49,8 +49,8 @@ def test_bad_arguments_are_explained_before_anything_is_written(pool, arguments,
 
 def test_scales_that_a_pool_cannot_use():
     with pytest.raises(ValueError, match="varies along a spatial axis"):
-        lw.max_pool(lw.Quantized(X.astype(np.int8), np.ones(6), axis=1), 2)
+        lw.max_pool(lw.Quantized(X.astype(np.int8), np.arange(1, 7), axis=1), 2)
     with pytest.raises(TypeError, match=r"requantize must be a lanewise\.Requantize"):
         lw.avg_pool(X, 2, requantize=0.5)
     with pytest.raises(ValueError, match="one for each of x's 3 channels"):
-        lw.avg_pool(X, 2, requantize=lw.Requantize(np.int8, np.ones(4)))
+        lw.avg_pool(X, 2, requantize=lw.Requantize(np.int8, np.arange(1, 5)))

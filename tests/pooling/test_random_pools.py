@@ -1,13 +1,11 @@
 """Seeded pools against the naive ones, with every array beside a guard page."""
 
-import zlib
-
 import ml_dtypes
 import numpy as np
 import pytest
 from support.naive_pooling import assert_average, naive_max_pool
 from support.naive_windows import Windows, in_layout
-from support.random_arrays import random_array, random_quantized, random_size, scattered
+from support.random_arrays import pick, random_array, random_quantized, random_size, scattered
 
 import lanewise as lw
 
@@ -16,15 +14,6 @@ CODES = [np.int8, np.uint8, np.int16]
 STYLES = ["overlapping", "tiling", "global", "any"]
 LAYOUTS = ["channels_last", "channels_first"]
 ROUNDS = 3
-
-
-@pytest.fixture
-def rng(request):
-    return np.random.default_rng(zlib.crc32(request.node.name.encode()))
-
-
-def pick(rng, choices):
-    return choices[rng.integers(len(choices))]
 
 
 def random_pool(rng, style, layout):

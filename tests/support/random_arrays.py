@@ -6,6 +6,10 @@ from support.guard_pages import SIDES, guarded
 import lanewise as lw
 
 
+def pick(rng, choices):
+    return choices[rng.integers(len(choices))]
+
+
 def random_array(rng, shape, dtype):
     """Normal floats, or integers over the dtype's whole range."""
     if np.dtype(dtype).kind in "iu":
