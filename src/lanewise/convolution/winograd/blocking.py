@@ -1,0 +1,140 @@
+"""Whether a layer gains from the transform, and how it is cut into blocks.
+
+Costs count the time of one multiplication of whole vectors.
+"""
+
+import math
+from functools import cached_property
+from typing import NamedTuple
+
+from lanewise.convolution.problem import Problem
+from lanewise.convolution.winograd.driver import MOST_KEPT_PANELS
+from lanewise.convolution.winograd.prefetching import STEPS_PER_LINE
+from lanewise.convolution.winograd.schedule import (
+    LONGEST_RUN,
+    PANEL_VECTORS,
+    fused_rows,
+    panel_columns,
+    strip_rows,
+)
+from lanewise.convolution.winograd.transforms import PATCH, POINTS, TILE
+from lanewise.isa import Isa
+from lanewise.jit import f32
+from lanewise.runtime import cache_sizes
+
+_INPUT_COST, _OUTPUT_COST, _WEIGHT_COST, _FUSED_WEIGHT_COST = 280, 200, 170, 60
+"""Of transforming one vector: of a tile, or of nine taps."""
+_RUN_COST, _TASK_COST, _LAYER_COST = 250, 2_000, 20_000
+_LARGEST_SHARE = 0.8
+"""Of the direct method's cost. A smaller gain is within the error of these estimates."""
+_DEEPEST_CHUNK = 96
+"""Rounding error grows with the length of a running sum."""
+_STREAMED_MATRIX_BYTES = 4 << 10
+"""One point's weights of a chunk. Six of them and the nine taps pass through the first-level cache."""
+_MOST_INPUT_BYTES = 8 << 20
+
+
+class Blocks(NamedTuple):
+    tiles: int
+    planes: int
+
+
+def _parts(count: int, size: int) -> int:
+    return -(-count // size)
+
+
+def _even_sizes(count: int, most: int) -> set[int]:
+    """The sizes up to `most` that cut `count` into nearly equal parts."""
+    return {_parts(count, _parts(count, size)) for size in range(1, min(count, most) + 1)}
+
+
+class Layer:
+    """The sizes of an eligible problem. None depends on the thread count, so the bits do not."""
+
+    def __init__(self, isa: Isa, problem: Problem) -> None:
+        self.isa, self.problem, lanes = isa, problem, isa.lanes(f32)
+        self.depth, height, width = problem.axes
+        self.tiles_down, self.tiles_across = _parts(height.outputs, TILE), _parts(width.outputs, TILE)
+        self.tiles = problem.batch * self.tiles_down * self.tiles_across
+        self.padded_channels = _parts(problem.group_inputs, STEPS_PER_LINE) * STEPS_PER_LINE
+        self.input_vectors, self.output_vectors = (
+            _parts(problem.group_inputs, lanes),
+            _parts(problem.group_outputs, lanes),
+        )
+        self.panels = _parts(self.output_vectors, PANEL_VECTORS)
+        self.steps = self.depth.taps * self.padded_channels
+        self._most_input_rows = _MOST_INPUT_BYTES // (POINTS * self.input_vectors * isa.vector_bytes)
+
+        room, panel_bytes = cache_sizes().l2_bytes, panel_columns(isa) * f32.bytes
+        self.most_rows = max(
+            2 * strip_rows(isa), min(room // 4 // (POINTS * panel_bytes), 8 * strip_rows(isa))
+        )
+        self.keeps_weights = (
+            self.panels * POINTS * self.steps * panel_bytes <= 0.6 * room
+            and self.panels <= MOST_KEPT_PANELS
+            and self.tiles * self.depth.outputs > self.most_rows
+        )
+        chunk_steps = _DEEPEST_CHUNK
+        if self.keeps_weights:
+            self.most_rows = max(2 * strip_rows(isa), self.most_rows * 2 // 3)
+        else:
+            chunk_steps = min(chunk_steps, _STREAMED_MATRIX_BYTES // panel_bytes)
+        chunks = _parts(self.input_vectors, max(1, chunk_steps // (self.depth.taps * lanes)))
+        self.chunk_channels = _parts(self.input_vectors, chunks) * lanes
+
+    def gains(self) -> bool:
+        direct = self.problem.pixels * self.problem.depth * self.output_vectors
+        return self._most_input_rows >= self.depth.taps and self.least_cost < _LARGEST_SHARE * direct
+
+    @cached_property
+    def least_cost(self) -> float:
+        return self.cost(self.best_blocks(1), 1)
+
+    def best_blocks(self, threads: int) -> Blocks:
+        candidates = (
+            Blocks(tiles, planes)
+            for planes in _even_sizes(self.depth.outputs, self.most_rows)
+            for tiles in _even_sizes(
+                self.tiles,
+                min(self.most_rows // planes, self._most_input_rows // (planes + self.depth.taps - 1)),
+            )
+        )
+        return min(candidates, key=lambda blocks: (self.cost(blocks, threads), blocks))
+
+    def tasks(self, blocks: Blocks) -> int:
+        return _parts(self.tiles, blocks.tiles) * _parts(self.depth.outputs, blocks.planes) * self.panels
+
+    def is_fused(self, blocks: Blocks) -> bool:
+        rows, height = blocks.tiles * blocks.planes, fused_rows(self.isa)
+        return height > 1 and rows in (height, 2 * height) and not self.keeps_weights
+
+    def cost(self, blocks: Blocks, threads: int) -> float:
+        """For the busiest thread."""
+        rows, tasks = blocks.tiles * blocks.planes, _parts(self.tasks(blocks), threads)
+        vectors, weights = self.output_vectors / self.panels, self.steps * PANEL_VECTORS
+        if self.is_fused(blocks):
+            products = weights * (POINTS * rows + _FUSED_WEIGHT_COST * rows // fused_rows(self.isa))
+        else:
+            # A low strip waits for its loads and for its own sums.
+            strips = _parts(rows, strip_rows(self.isa))
+            products = POINTS * self.steps * (max(rows * vectors, rows + 2 * strips, 8 * strips) + strips)
+            products += (
+                _WEIGHT_COST * weights * (min(tasks, self.panels) / tasks if self.keeps_weights else 1)
+            )
+        longest = min(self.tiles_across, LONGEST_RUN)
+        runs = 1 + (blocks.tiles - math.gcd(blocks.tiles, longest)) / longest
+        per_plane = runs * (_RUN_COST + self._turning_cost(blocks.tiles / runs))
+        inputs = (
+            (blocks.planes + self.depth.taps - 1)
+            * self.input_vectors
+            * (blocks.tiles * _INPUT_COST + per_plane)
+        )
+        outputs = blocks.planes * vectors * (blocks.tiles * _OUTPUT_COST + per_plane)
+        return _LAYER_COST + tasks * (_TASK_COST + products + outputs) + _parts(tasks, self.panels) * inputs
+
+    def _turning_cost(self, run_tiles: float) -> float:
+        """Channels-first lines are transposed in whole squares, so short runs waste most of one."""
+        if self.problem.layout == "channels_last":
+            return 0
+        lanes = self.isa.lanes(f32)
+        return PATCH * (run_tiles * TILE + lanes) * 2 * math.log2(lanes)

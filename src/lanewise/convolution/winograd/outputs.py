@@ -1,0 +1,130 @@
+"""From a block's sums to stored results: transform, redo what is not finite or has cancelled, run the epilogue."""
+
+from functools import reduce
+
+from lanewise.convolution.winograd.filters import Weights
+from lanewise.convolution.winograd.schedule import LONGEST_RUN, Block, Run, Schedule, panel_columns
+from lanewise.convolution.winograd.transforms import PATCH, TILE, transform_sums
+from lanewise.epilogue.recipe import Slot
+from lanewise.isa import Isa
+from lanewise.jit import (
+    Pointer,
+    Value,
+    Var,
+    call,
+    f32,
+    fold_lanes,
+    i64,
+    loop,
+    minimum,
+    multiply_add,
+    null,
+    otherwise,
+    stack,
+    when,
+    where,
+)
+
+_LARGEST_CANCELLATION = 2048.0
+"""The squares of a tile's sums over those of its results. Random data gives 130, and an error of 2e-6."""
+
+
+def line_stride(isa: Isa) -> int:
+    """Of a run's results, which are `[line][pixel][column]`."""
+    return LONGEST_RUN * TILE * panel_columns(isa) + isa.lanes(f32)
+
+
+def finish_panel(
+    isa: Isa,
+    s: Schedule,
+    block: Block,
+    panel: Value,
+    slots: Pointer,
+    x: Pointer,
+    w: Weights,
+    scratch: Pointer,
+) -> None:
+    lanes, width = isa.lanes(f32), panel_columns(isa)
+    sums, results = (scratch + s.sums_offset).cast(f32), scratch.cast(f32)
+    columns = minimum(width, s.columns - panel * width)
+    for run in block.runs():
+        for plane in loop(block.planes):
+            z = block.first_plane + plane
+            for tile in loop(run.tiles):
+                corner, left, margin = (
+                    results + tile * (TILE * width),
+                    run.x + tile * TILE,
+                    Var(isa.zeros(f32)),
+                )
+                for column in loop(0, columns, lanes):
+                    first = sums + ((plane * block.tiles + run.offset + tile) * width + column)
+                    before = _transform_tile(isa, s, first, corner + column)
+                    after = _squares_of_results(isa, corner + column, s.height - run.y, s.width - left)
+                    margin.set(margin + multiply_add(after, _LARGEST_CANCELLATION, -before))
+                # The transforms spread a NaN or an infinity over the tile, and then the margin is NaN or -∞.
+                with when(~(fold_lanes(margin.get(), Value.__add__) >= 0)):
+                    call(s.redo, s, x, scratch, *w, run.batch, z, run.y, left, panel, corner)
+            _finish_run(isa, s, run, z, panel * width, columns, slots, results)
+
+
+def _add_square(total: Value, x: Value) -> Value:
+    return multiply_add(x, x, total)
+
+
+def _transform_tile(isa: Isa, s: Schedule, sums: Pointer, corner: Pointer) -> Value:
+    """Returns the total of the squares of the sums."""
+    across, squares = [], isa.zeros(f32)
+    for _ in range(PATCH):
+        line = []
+        for _ in range(PATCH):
+            line.append(sums.load(0, isa.lanes(f32)))
+            sums = (sums + s.sums_point_stride).opaque()
+        across.append(transform_sums(line))
+        squares = squares + reduce(_add_square, line[1:], line[0] * line[0])
+    for pixel, column in enumerate(zip(*across)):
+        for n, vector in enumerate(transform_sums(column)):
+            corner.store(n * line_stride(isa) + pixel * panel_columns(isa), vector)
+    return squares
+
+
+def _squares_of_results(isa: Isa, corner: Pointer, lines: Value, pixels: Value) -> Value:
+    """Of those that lie inside the result."""
+    totals = [Var(isa.zeros(f32)) for _ in range(TILE)]
+    for line in loop(minimum(TILE, lines)):
+        for pixel, total in enumerate(totals):
+            total.set(
+                _add_square(
+                    total, corner.load(line * line_stride(isa) + pixel * panel_columns(isa), total.lanes)
+                )
+            )
+    return reduce(Value.__add__, (where(pixel < pixels, total, 0) for pixel, total in enumerate(totals)))
+
+
+def _finish_run(
+    isa: Isa, s: Schedule, run: Run, z: Value, column: Value, columns: Value, slots: Pointer, results: Pointer
+) -> None:
+    lanes, width, count = isa.lanes(f32), panel_columns(isa), len(Slot)
+    pixels, bases = minimum(run.tiles * TILE, s.width - run.x), stack(i64, count)
+    by_batch, by_plane, by_line = (s.slot_strides.cast(i64).load(n * count, count) for n in range(3))
+    origins = Var(slots.cast(i64).load(0, count) + by_batch * run.batch + by_plane * z + by_line * run.y)
+    for line in loop(minimum(TILE, s.height - run.y)):
+        bases.store(0, origins.get())
+        origins.set(origins + by_line)
+        source, common = results + line * line_stride(isa), (s.finish, s.epilogue_constants, bases)
+        with when(s.finishes_by_channel == 0):
+            call(*common, source, width, run.x, column, pixels, columns, null(), null())
+        with otherwise():
+            turned, stride = results + TILE * line_stride(isa), LONGEST_RUN * TILE
+            for pixel in loop(0, pixels, lanes):
+                filled = minimum(lanes, pixels - pixel)
+                call(
+                    s.copy_sums,
+                    source + pixel * width,
+                    f32.bytes,
+                    width * f32.bytes,
+                    columns,
+                    filled,
+                    turned + pixel,
+                    stride,
+                )
+            call(*common, turned, stride, column, run.x, columns, pixels, null(), null())

@@ -1,0 +1,54 @@
+"""One tile by the direct method, when the transformed one cannot be trusted."""
+
+from lanewise.convolution.winograd.filters import PLANE_TAPS, Weights
+from lanewise.convolution.winograd.outputs import line_stride
+from lanewise.convolution.winograd.schedule import PANEL_VECTORS, Run, Schedule, Window, panel_columns
+from lanewise.convolution.winograd.transforms import PATCH, POINTS, TAPS, TILE
+from lanewise.gemm.arithmetic import SINGLE
+from lanewise.gemm.tile import accumulate_step, load_panel_step, new_sums
+from lanewise.isa import Isa
+from lanewise.jit import Parameters, Pointer, Value, as_value, f32, loop, minimum, routine, stack
+from lanewise.operands.dtypes import FLOAT32
+
+
+@routine
+def redo_tile(parameters: Parameters, isa: Isa) -> None:
+    s, x, scratch = parameters.record(Schedule), parameters.pointer(), parameters.pointer()
+    w = Weights(parameters.pointer(), parameters.pointer())
+    batch, z, top, left, panel = parameters.integers(5)
+    corner, lanes, width = parameters.pointer(f32), isa.lanes(f32), panel_columns(isa)
+    run, patch = Run(as_value(0), as_value(1), batch, top, left), stack(f32, POINTS * lanes)
+    for line in loop(TILE):
+        for index in loop(0, TILE * width, lanes):
+            corner.store(line * line_stride(isa) + index, isa.zeros(f32))
+    for channel in loop(0, s.channels, lanes):
+        packed = w.packed_chunk(isa, s, scratch, panel, channel, lanes)
+        count = minimum(lanes, s.channels - channel)
+        for depth_tap in loop(s.depth_taps):
+            for point in loop(POINTS):
+                patch.store(point * lanes, isa.zeros(f32))
+            Window(s, x, run, z + depth_tap).copy(channel, count, patch, lanes)
+            taps = packed + depth_tap * (PLANE_TAPS * width)
+            for line in loop(TILE):
+                _add_line(
+                    isa, s, patch + line * (PATCH * lanes), taps, count, corner + line * line_stride(isa)
+                )
+
+
+def _add_line(
+    isa: Isa, s: Schedule, patch: Pointer, taps: Pointer, channels: Value, results: Pointer
+) -> None:
+    lanes, width = isa.lanes(f32), panel_columns(isa)
+    totals = new_sums(isa, SINGLE, TILE, PANEL_VECTORS)
+    for tap in loop(PLANE_TAPS):
+        first = patch + (tap // TAPS * PATCH + tap % TAPS) * lanes
+        for channel in loop(channels):
+            step = taps + (channel * s.depth_taps * PLANE_TAPS + tap) * width
+            pixels = [first + (channel + pixel * lanes) for pixel in range(TILE)]
+            accumulate_step(
+                isa, SINGLE, totals, pixels, load_panel_step(isa, SINGLE, FLOAT32, step, PANEL_VECTORS)
+            )
+    for pixel, row in enumerate(totals):
+        for v, total in enumerate(row):
+            place = results + (pixel * width + v * lanes)
+            place.store(0, place.load(0, lanes) + total)
