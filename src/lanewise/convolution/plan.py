@@ -5,6 +5,7 @@ from typing import Literal, NamedTuple
 from lanewise.convolution.direct.plan import plan_direct
 from lanewise.convolution.filters import Filter
 from lanewise.convolution.problem import Pass, Problem, split_transposed
+from lanewise.convolution.winograd.plan import plan_winograd
 from lanewise.epilogue.arguments import Epilogue, Product
 from lanewise.epilogue.recipe import Slot, Strided, needs_wide_sums, result_slots
 from lanewise.operands.dtypes import Array, DType
@@ -26,7 +27,7 @@ class Plan(NamedTuple):
 
 
 def choose_method(settings: Settings, problem: Problem, algorithm: Algorithm) -> Pass:
-    return plan_direct(settings, problem)
+    return (algorithm == "auto" and plan_winograd(settings, problem)) or plan_direct(settings, problem)
 
 
 def make_plan(

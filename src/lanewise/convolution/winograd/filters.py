@@ -1,8 +1,8 @@
 """Packing a filter, and transforming it.
 
 A packed filter is `[panel][channel][depth tap][3×3 taps][column]`, padded with zeros to an even count of
-channels and to whole panels. It is transformed chunk by chunk while a layer runs: the transformed filter is four
-times as large, and costs more to read from memory than to compute.
+channels and to whole panels. It is transformed chunk by chunk while a layer runs: the transformed filter
+is four times as large, and costs more to read from memory than to compute.
 """
 
 import math

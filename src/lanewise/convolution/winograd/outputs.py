@@ -1,4 +1,4 @@
-"""From a block's sums to stored results: transform, redo what is not finite or has cancelled, run the epilogue."""
+"""From a block's sums to stored results: transform, redo the tiles in doubt, run the epilogue."""
 
 from functools import reduce
 

@@ -1,8 +1,8 @@
 """What the plan tells the kernels, and where a task's tiles lie.
 
 Tiles are numbered along the width, then the height, then the batch. A block is some consecutive tiles in some
-consecutive planes; each tile of each plane is one row of the products. A task is a block and a panel of output
-channels. A thread's scratch holds, as f32:
+consecutive planes; each tile of each plane is one row of the products. A task is a block and a panel of
+output channels. A thread's scratch holds, as f32:
 
     inputs   [point][channel vector][input plane, tile][lane]
     weights  [panel, chunk of channels][point][depth tap][channel][column]

@@ -1,0 +1,229 @@
+"""Winograd convolution, through `lw.conv`, against sums in float64."""
+
+import tracemalloc
+import zlib
+
+import ml_dtypes
+import numpy as np
+import pytest
+from support.guard_pages import guarded
+from support.naive_windows import Windows, channels_last, in_layout
+from support.random_arrays import random_array, random_quantized, scattered
+
+import lanewise as lw
+from lanewise.convolution import frontend
+from lanewise.convolution.winograd import blocking, plan
+from lanewise.runtime import CacheSizes, Plans
+
+LAYOUTS = ["channels_last", "channels_first"]
+BOUND = 1e-5
+
+
+@pytest.fixture
+def rng(request):
+    return np.random.default_rng(zlib.crc32(request.node.name.encode()))
+
+
+@pytest.fixture
+def planned(monkeypatch):
+    """The layer and the blocks of each Winograd plan that the test makes. It starts with no plan."""
+    found, bind = [], plan._bind
+
+    def record(layer, blocks, threads):
+        found.append((layer, blocks))
+        return bind(layer, blocks, threads)
+
+    monkeypatch.setattr(plan, "_bind", record)
+    for name in ("_plans", "_shortcuts"):
+        monkeypatch.setattr(frontend, name, Plans())
+    return found
+
+
+@pytest.fixture
+def always(monkeypatch, planned):
+    """Layers take the transform however small they are."""
+    monkeypatch.setattr(blocking.Layer, "gains", lambda _: True)
+    yield planned
+    assert planned
+
+
+def exact(x, w, padding=1):
+    """Channels-last, with the padding multiplied like any other zero."""
+    windows = Windows(x.shape[1:-1], w.shape[:-2], padding=padding)
+    x = np.pad(x.astype(np.float64), [(0, 0), *windows.sides, (0, 0)])
+    with np.errstate(invalid="ignore"):
+        return sum(x[read] @ w[tap].astype(np.float64) for tap, read, _ in windows.over_padding().taps())
+
+
+def error(found, wanted):
+    return np.abs(found - wanted).max() / np.abs(wanted).max()
+
+
+def filter_in(w, layout):
+    return w if layout == "channels_last" else np.moveaxis(w, (-1, -2), (0, 1))
+
+
+def random_layer(rng, sizes, inputs, outputs, batch=1):
+    x = random_array(rng, (batch, *sizes, inputs), np.float32)
+    return x, random_array(rng, (*[3] * len(sizes), inputs, outputs), np.float32)
+
+
+@pytest.mark.parametrize("layout", LAYOUTS)
+def test_random_layers_beside_guard_pages(isa, rng, always, monkeypatch, layout):
+    rounds = 24
+    for _ in range(rounds):
+        l2_bytes = int(rng.choice([32, 1024, 4096])) << 10
+        for module in (blocking, plan):
+            monkeypatch.setattr(module, "cache_sizes", lambda size=l2_bytes: CacheSizes(l2_bytes=size))
+        kernel = [*rng.choice([3, 3, 1, 2, 5], rng.integers(2)), 3, 3]
+        sizes = [taps + rng.integers(0, 7) for taps in kernel[:-1]] + [rng.choice([3, 7, 8, 18, 33, 70])]
+        inputs, outputs = rng.choice([1, 3, 16, 17, 32, 50, 70], 2)
+        padding = rng.choice([0, 1, 1, 1, 2, 7], (len(kernel), 2)).tolist()
+        x = random_array(rng, (rng.integers(1, 3), *sizes, inputs), np.float32)
+        w = random_array(rng, (*kernel, inputs, outputs), np.float32)
+        wanted = exact(x, w, padding)
+        given = [in_layout(x, layout).copy(), filter_in(w, layout).copy()]
+        x, w = (scattered(rng, array) if rng.integers(2) else guarded(array) for array in given)
+        out = scattered(rng, np.zeros(in_layout(wanted, layout).shape, np.float32), writable=True)
+        lw.conv(x, w, padding=padding, layout=layout, out=out)
+        assert error(channels_last(out, layout), wanted) < BOUND
+        assert np.array_equal(lw.conv(x, lw.pack_filter(w, layout=layout), padding=padding), out)
+    assert len(always) >= rounds
+    assert {layer.keeps_weights for layer, _ in always} == {False, True}
+
+
+@pytest.mark.parametrize(
+    "sizes, batch", [((7, 7), 1), ((5, 8), 2), ((2, 7, 6), 1), ((14, 14), 1), ((9, 13, 21), 2)]
+)
+def test_bits_depend_on_neither_threads_nor_blocks(isa, rng, always, monkeypatch, sizes, batch):
+    x, w = random_layer(rng, sizes, 51, 72, batch)
+    x[0, 1, 3] = np.inf
+    packed, results = lw.pack_filter(w), []
+    for threads in (1, 2, 7):
+        with lw.Context(threads=threads):
+            results.append(lw.conv(x, packed, padding=1))
+    monkeypatch.setattr(blocking.Layer, "best_blocks", lambda *_: blocking.Blocks(tiles=3, planes=1))
+    with lw.Context(threads=3):
+        results.append(lw.conv(x, w, padding=1))
+    assert always[-1][1] != always[0][1]
+    assert all(np.array_equal(result, results[0], equal_nan=True) for result in results[1:])
+    finite = np.isfinite(wanted := exact(x, w))
+    assert error(results[0][finite], wanted[finite]) < BOUND
+
+
+@pytest.mark.parametrize("sizes", [(13, 18), (5, 9, 10)])
+@pytest.mark.parametrize("spoilt", ["x", "w"])
+def test_nan_and_infinity_reach_only_their_own_outputs(isa, rng, always, sizes, spoilt):
+    x, w = random_layer(rng, sizes, 20, 37, batch=2)
+    array = x if spoilt == "x" else w
+    array.flat[[0, -1, *rng.integers(array.size, size=4)]] = [np.inf, np.nan, -np.inf] * 2
+    wanted = exact(x, w)
+    finite = np.isfinite(wanted)
+    assert np.isinf(wanted).any() and np.isnan(wanted).any() and finite.any()
+    for found in (lw.conv(x, w, padding=1), lw.conv(x, lw.pack_filter(w), padding=1)):
+        assert np.array_equal(found[~finite], wanted[~finite], equal_nan=True)
+        assert error(found[finite], wanted[finite]) < BOUND
+
+
+@pytest.mark.parametrize("magnitude", [1e-30, 1e37])
+def test_magnitudes_at_the_ends_of_the_range(rng, always, magnitude):
+    x, w = random_layer(rng, (8, 8), 16, 16)
+    x, w = x * np.float32(magnitude), w / 16
+    assert error(lw.conv(x, w, padding=1), exact(x, w)) < BOUND
+
+
+@pytest.mark.parametrize("size", [10, 11, 12, 13])
+def test_a_huge_input_that_meets_only_zero_weights_does_not_leak(rng, always, size):
+    x, w = random_layer(rng, (size, size), 16, 32)
+    x[:, -1], x[:, :, -1], w[1:], w[:, 1:] = 1e7, -1e7, 0, 0
+    assert error(lw.conv(x, w, padding=1), exact(x, w)) < BOUND
+
+
+@pytest.mark.parametrize("kind", ["normal", "rectified", "positive", "offset", "spikes"])
+@pytest.mark.parametrize("sizes, inputs", [((24, 24), 64), ((7, 7), 1024), ((4, 12, 12), 256)])
+def test_error_is_well_inside_the_bound(rng, always, kind, sizes, inputs):
+    x, w = random_layer(rng, sizes, inputs, 32)
+    x, w = {
+        "normal": lambda: (x, w),
+        "rectified": lambda: (np.maximum(x, 0), w),
+        "positive": lambda: (abs(x), abs(w)),
+        "offset": lambda: (x + 5, w - w.mean((-3, -4), keepdims=True)),
+        "spikes": lambda: (x**15, w**5),
+    }[kind]()
+    assert error(lw.conv(x, w), exact(x, w, 0)) < BOUND / 2
+
+
+def test_a_flat_volume_stays_exactly_flat(planned):
+    x, w = np.ones((1, 18, 18, 18, 32), np.float32), np.ones((3, 3, 3, 32, 32), np.float32)
+    assert (lw.conv(x, w) == 864).all()
+    assert planned
+
+
+@pytest.mark.parametrize("layout", LAYOUTS)
+def test_the_epilogue_is_fused(rng, always, layout):
+    x, w = random_layer(rng, (3, 10, 21), 24, 40, batch=2)
+    bias, residual = random_array(rng, 40, np.float32), random_array(rng, (2, 1, 10, 21, 40), np.float32)
+    wanted = np.clip(exact(x, w) / 16 + bias + residual, 0, 3)
+    options = {
+        "padding": "same",
+        "layout": layout,
+        "alpha": 1 / 16,
+        "bias": guarded(bias),
+        "activation": "relu",
+    }
+    options |= {"clamp": (None, 3), "residual": guarded(in_layout(residual, layout).copy())}
+    x, w = in_layout(x, layout).copy(), filter_in(w, layout)
+    assert abs(channels_last(lw.conv(x, w, **options), layout) - wanted).max() < 7 * BOUND
+    scales = rng.uniform(0.02, 0.04, 40).astype(np.float32)
+    codes = lw.conv(x, w, **options, requantize=lw.Requantize(np.uint8, scales, 5)).values
+    assert abs(channels_last(codes, layout) - (wanted / scales + 5)).max() < 0.51
+
+
+@pytest.mark.parametrize("layout", LAYOUTS)
+@pytest.mark.parametrize("dtype", [np.float16, ml_dtypes.bfloat16])
+def test_16_bit_floats(rng, always, dtype, layout):
+    x, w = (array.astype(dtype) for array in random_layer(rng, (11, 19), 21, 35))
+    given = guarded(in_layout(x, layout).copy()), guarded(filter_in(w, layout).copy())
+    found = lw.conv(*given, padding=1, layout=layout, dtype=np.float32)
+    assert error(channels_last(found, layout), exact(x, w)) < BOUND
+
+
+@pytest.mark.parametrize("axis, symmetric", [(3, True), (3, False), (2, False)])
+def test_quantised_weights_on_floats(rng, always, axis, symmetric):
+    x = random_array(rng, (1, 9, 9, 20), np.float32)
+    w = random_quantized(rng, (3, 3, 20, 35), np.int8, axis, symmetric)
+    assert error(lw.conv(x, w, padding=1), exact(x, w.dequantize())) < BOUND
+
+
+@pytest.mark.parametrize(
+    "sizes, channels, options, is_chosen",
+    [
+        ((24, 24), (48, 48), {}, True),
+        ((6, 12, 12), (32, 32), {}, True),
+        ((24, 24), (48, 48), {"algorithm": "direct"}, False),
+        ((24, 24), (48, 48), {"stride": (1, 2)}, False),
+        ((6, 12, 12), (32, 32), {"dilation": (2, 1, 1)}, False),
+        ((24, 24), (48, 48), {"dtype": np.float64}, False),
+        ((40, 40), (1, 32), {}, False),
+        ((2, 2), (128, 128), {}, False),
+    ],
+)
+def test_the_plan_takes_it_only_where_it_applies_and_wins(rng, planned, sizes, channels, options, is_chosen):
+    lw.conv(*random_layer(rng, sizes, *channels), padding=1, **options)
+    assert bool(planned) == is_chosen
+
+
+def test_a_large_volume_needs_little_memory(planned):
+    line = np.arange(128, dtype=np.float32)[:, None]
+    x, w = np.broadcast_to(line, (1, 128, 128, 128, 32)), np.ones((3, 3, 3, 32, 32), np.float32)
+    out = np.empty((1, 126, 126, 126, 32), np.float32)
+    lw.conv(x[:, :8], w)
+    tracemalloc.start()
+    try:
+        with lw.Context(threads=16):
+            lw.conv(x, w, out=out)
+        _, peak_bytes = tracemalloc.get_traced_memory()
+    finally:
+        tracemalloc.stop()
+    assert len(planned) == 2 and peak_bytes < 64 << 20
+    assert error(out[:, ::25], 864 * line[1:-1]) < BOUND
