@@ -15,7 +15,7 @@ _DEPTH = 32
 """Steps of a tile, few enough for its operands to stay in the first-level cache."""
 _REPEATS, _TASKS_PER_THREAD = 250, 32
 _READ_TASK_BYTES, _READ_STREAMS = 1 << 20, 4
-_SECONDS_PER_LIMIT = 0.1
+_SECONDS_PER_LIMIT = 0.5
 
 
 def _tile(isa: Isa, sums: Type) -> Tile:
