@@ -5,7 +5,7 @@ import numpy as np
 from benchmarks._sparse_systems import grid
 from lanewise import sparse
 
-SIDE = 64
+SIDE = 48
 COUNTS = (12, 64, 256, 1024)
 
 

@@ -1,6 +1,6 @@
 """The general format: sliced ELLPACK.
 
-Rows are taken in windows of 256. A window's rows are sorted by length and stored eight abreast, padded with
+Rows are taken in windows of 256. A window's rows are sorted by length and stored 16 abreast, padded with
 zeros. Rows over a length limit are left to an overflow.
 
 A window lists the cache lines of x that it uses. A product prefetches them and copies them side by side, so
@@ -39,7 +39,7 @@ from lanewise.sparse.native.numbers import FIELDS, Field, Numbers, Sum
 from lanewise.sparse.native.products import Format, Product, add_entries, csr_arguments, task_bounds
 
 WINDOW = 256
-_SLICE = 8
+_SLICE = 16
 _SLICES = WINDOW // _SLICE
 _LONGEST_ROW = 4096
 _OFFSET_TYPES = {2: u16, 4: u32}
@@ -89,7 +89,7 @@ class Slices(Format):
 def pack_slices(csr: Csr, dtype: DType) -> list[Format]:
     settings, rows, field = current_settings(), csr.shape[0], FIELDS[dtype.char]
     count = -(-rows // WINDOW)
-    # With this limit, sorted slices pad a matrix of long rows by an eighth at most.
+    # With this limit, sorted slices pad a matrix of long rows by a quarter at most.
     limit = min(max(32, 4 * csr.nnz // max(rows, 1)), _LONGEST_ROW)
     starts, columns, data = csr_arguments(csr, dtype)
     windows = np.zeros((count + 2, 4), np.int64)  # a window looks at the size of the next
