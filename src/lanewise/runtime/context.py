@@ -1,11 +1,12 @@
 """The settings that a call runs under."""
 
-import operator
 import os
 from contextvars import ContextVar
 from dataclasses import dataclass
 from functools import cache, lru_cache
 from typing import Self
+
+import numpy as np
 
 from lanewise.isa import Isa, available
 from lanewise.runtime.cpu import usable_cores
@@ -38,9 +39,9 @@ class _Frame:
 
 
 def _whole_number(name: str, value: object, least: int, most: int) -> int:
-    if isinstance(value, bool) or not hasattr(value, "__index__"):
+    if isinstance(value, bool) or not isinstance(value, int | np.integer):
         raise TypeError(f"{name} must be an integer, not {value!r}")
-    number = operator.index(value)
+    number = int(value)
     if not least <= number <= most:
         raise ValueError(f"{name} must be between {least} and {most}, not {number}")
     return number
