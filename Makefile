@@ -2,13 +2,27 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN = $(VENV)/bin
 
-.PHONY: benchmark demo test lint
+ARM_CPUS ?= cortex-a53 max
+ARM_TESTS ?= $(addprefix tests/,convolution engine gemm operands pooling reduction sparse/test_backend.py)
+
+.PHONY: benchmark demo test test-arm test-emulated test-packaging lint
 
 demo: $(VENV)/.core
 	$(BIN)/lanewise bench
 
 test: $(VENV)/.test
 	$(BIN)/pytest -q -n 2
+
+test-arm: build/emulators/arm-python
+	for cpu in $(ARM_CPUS); do \
+		QEMU_CPU=$$cpu PYTHONPATH=$(CURDIR)/src $< -m pytest -q --timeout 3600 $(ARM_TESTS) || exit; \
+	done
+
+test-emulated: build/emulators/arm-python $(VENV)/.test
+	$(BIN)/pytest -q -n 2 --slow tests/platforms/test_emulated.py
+
+test-packaging: $(VENV)/.test
+	$(BIN)/pytest -q --slow tests/platforms/test_packaging.py
 
 benchmark: $(VENV)/.peers
 	$(BIN)/python -m benchmarks all
@@ -18,6 +32,9 @@ lint: $(VENV)/.lint
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports
+
+build/emulators/arm-python: tests/platforms/make_emulators.sh pyproject.toml | $(VENV)/.core
+	$< $(@D) $(BIN)/python
 
 $(VENV)/.core: pyproject.toml
 	$(PYTHON) -m venv $(VENV)

@@ -19,7 +19,7 @@ pytestmark = [pytest.mark.slow, pytest.mark.timeout(1800)]
 
 def assert_tour(python, cpu, isas, stops=""):
     """The processor has just these sets, and the last gives this machine's integers, bit for bit."""
-    assert EMULATORS.is_dir(), "run `make emulators` first"
+    assert EMULATORS.is_dir(), "run `make test-emulated`, which sets QEMU up"
     path = os.pathsep.join(map(str, [TESTS, Path(lw.__file__).parents[1]]))
     environment = os.environ | {"QEMU_CPU": cpu, "PYTHONPATH": path, "LANEWISE_ISA": isas[-1]}
     report = json.loads(subprocess.check_output([*python, "-m", "support.tour", stops], env=environment))
