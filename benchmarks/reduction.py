@@ -16,6 +16,7 @@ from benchmarks.harness import Case, Contest, Contestant, close_to
 LARGE = 1 << 26
 REDUCTIONS = ("sum", "min", "max", "argmax", "mean", "var")
 MOVING = ("move_sum", "move_mean", "move_min", "move_max", "move_var", "move_std")
+PEERS = ("numpy", "torch", "bottleneck")
 TORCH = {"min": torch.amin, "max": torch.amax, "var": partial(torch.var, correction=0)}
 
 # Each entry is a shape, an axis and a dtype.
@@ -24,43 +25,52 @@ SHAPES = {
         "large": [((LARGE,), None, "f4"), ((LARGE // 64, 64), 0, "f4"), ((LARGE // 1024, 1024), 1, "f4")],
         "in cache": [
             ((250_000, 4), 1, "f4"),
+            ((20_000, 12), 1, "f4"),
             ((65_536,), None, "f4"),
             ((1024, 64), 0, "f4"),
             ((64, 1024), 1, "f4"),
             ((32_768,), None, "f8"),
         ],
-        "tiny": [((100,), None, "f8")],
-        "cumsum": [((1 << 20,), 0, "f4"), ((1 << 20,), 0, "f8"), ((1000, 1000), 0, "f4"), ((1000, 1000), 1, "f4")],
+        "tiny": ((100,), None, "f8"),
+        "cumsum": [
+            ((1 << 20,), 0, "f4"),
+            ((1 << 20,), 0, "f8"),
+            ((1000, 1000), 0, "f4"),
+            ((1000, 1000), 1, "f4"),
+        ],
         "softmax": [((12, 16, 16), -1, "f4"), ((12, 128, 128), -1, "f4"), ((64, 32_000), -1, "f4")],
         "layer_norm": [((16, 384), -1, "f4"), ((128, 384), -1, "f4"), ((2048, 1024), -1, "f4")],
         "moving": [((1_000_000,), 0, "f8")],
         "windows": (3, 100, 10_000),
     },
     "second": {
-        "large": [((LARGE // 2,), None, "f8"), ((LARGE // 100, 100), 0, "f4"), ((LARGE // 333, 333), 1, "f4")],
+        "large": [((LARGE // 2,), None, "f8"), ((LARGE // 90, 90), 0, "f4"), ((LARGE // 555, 555), 1, "f4")],
         "in cache": [
-            ((100_000, 3), 1, "f8"),
-            ((20_000, 12), 1, "f4"),
-            ((50_000, 5), 0, "f4"),
-            ((100, 700), 1, "f8"),
-            ((5000,), None, "f4"),
+            ((60_000, 6), 1, "f8"),
+            ((9000, 27), 1, "f4"),
+            ((30_000, 7), 0, "f4"),
+            ((150, 600), 1, "f8"),
+            ((20_000,), None, "f4"),
         ],
-        "tiny": [((30,), None, "f4")],
-        "cumsum": [((50_000,), 0, "f4"), ((700_000,), 0, "i8"), ((9000, 50), 0, "f8"), ((9000, 50), 1, "f4")],
-        "softmax": [((12, 37, 37), -1, "f4"), ((4096, 10), -1, "f4"), ((4, 21, 4000), 1, "f4")],
-        "layer_norm": [((7, 768), -1, "f4"), ((3000, 96), -1, "f4"), ((300, 4096), -1, "f4")],
-        "moving": [((20, 30_000), 1, "f4")],
-        "windows": (7, 30, 1000),
+        "tiny": ((30,), None, "f4"),
+        "cumsum": [((80_000,), 0, "f4"), ((400_000,), 0, "i8"), ((7000, 70), 0, "f8"), ((7000, 70), 1, "f4")],
+        "softmax": [((12, 45, 45), -1, "f4"), ((5000, 7), -1, "f4"), ((3, 19, 5000), 1, "f4")],
+        "layer_norm": [((5, 576), -1, "f4"), ((4000, 80), -1, "f4"), ((400, 3072), -1, "f4")],
+        "moving": [((30, 25_000), 1, "f4")],
+        "windows": (9, 40, 2000),
     },
-}  # fmt: skip
+}
 
 
 def cases(settings):
     shapes = SHAPES[settings.shapes]
-    for group, names in (("large", REDUCTIONS), ("in cache", REDUCTIONS), ("tiny", ["sum"])):
+    for group in ("large", "in cache"):
         for array in shapes[group]:
-            for name in names:
+            for name in REDUCTIONS:
                 yield Case(f"{group} reductions", f"{name} {label(*array)}", partial(reduction, name, *array))
+    for peer in PEERS:
+        title = f"sum {label(*shapes['tiny'])}, against {peer}"
+        yield Case("call overhead", title, partial(reduction, "sum", *shapes["tiny"], [peer]), threads=1)
     for build in (cumsum, softmax, layer_norm):
         for array in shapes[build.__name__]:
             yield Case(build.__name__, label(*array), partial(build, *array))
@@ -86,20 +96,20 @@ def calling(name, function, *arguments, **options):
     return Contestant(name, lambda: partial(function, *arguments, **options))
 
 
-def reduction(name, shape, axis, dtype):
+def reduction(name, shape, axis, dtype, peers=PEERS):
     x = sample(shape, dtype)
     options = {"dtype": np.float64} if name in ("sum", "mean", "var") else {}
     expected = getattr(np, name)(x, axis, **options)
     near_enough = close_to(expected, of_largest=1e-3 if options else 0)
     axes = () if axis is None else (axis,)
-    peers = {
+    calls = {
         "numpy": partial(getattr(x, name), axis),
         "torch": partial(TORCH.get(name) or getattr(torch, name), torch.from_numpy(x), *axes),
         "bottleneck": partial(getattr(bottleneck, f"nan{name}"), x, axis),
     }
     return Contest(
         ours=[calling("lanewise", getattr(lw, name), x, axis)],
-        peers=[Contestant(peer, lambda call=call: call, check=near_enough) for peer, call in peers.items()],
+        peers=[Contestant(peer, partial(calls.get, peer), check=near_enough) for peer in peers],
         check=close_to(expected, of_largest=1e-6 if options else 0),
         bytes_moved=x.nbytes if x.size >= LARGE // 2 else 0,
     )

@@ -26,6 +26,7 @@ def check(name, x, window, min_count=None, axis=-1, out=None, **options):
     function = getattr(lw, f"move_{name}")
     result = at_every_thread_count(lambda: function(x, window, min_count, axis, out=out, **options).copy())
     assert result.dtype.newbyteorder("=") == (x.dtype.newbyteorder("=") if is_float(x.dtype) else np.float64)
+    x = x if is_float(x.dtype) else x.astype(np.float64)  # as docs/reductions.md states
     expected = moving(name, x, window, min_count, axis, **options)
     size = moving(name, abs(precise(x)), window, min_count, axis) if name in ("sum", "mean") else 8 * expected
     assert_within(result, expected, 0 if name in ("min", "max") else window * epsilon(np.float64) * abs(size))

@@ -6,7 +6,6 @@ import operator
 from typing import Any
 
 import numpy as np
-from numpy.lib.array_utils import normalize_axis_index
 
 from lanewise.operands.dtypes import FLOAT64, FLOATS, Array, DType, is_real
 from lanewise.operands.intake import as_array
@@ -35,7 +34,7 @@ def as_axis(axis: object, rank: int) -> int:
     number = as_integer("axis", axis)
     if not -rank <= number < rank:
         raise np.exceptions.AxisError(number, rank)
-    return normalize_axis_index(number, rank)
+    return number % rank
 
 
 def as_axes(axis: object, rank: int) -> tuple[int, ...]:
@@ -50,11 +49,16 @@ def as_axes(axis: object, rank: int) -> tuple[int, ...]:
     return tuple(axes)
 
 
-def as_result_dtype(given: Any) -> DType:
+def as_numpy_dtype(given: Any) -> DType:
     try:
         dtype: DType = np.dtype(given)
     except (TypeError, ValueError, SyntaxError):
         raise TypeError(f"dtype must be a NumPy dtype, not {given!r}") from None
+    return dtype
+
+
+def as_result_dtype(given: Any) -> DType:
+    dtype = as_numpy_dtype(given)
     if not is_real(dtype) or not dtype.isnative:
         raise TypeError(f"dtype is {dtype}; use float64, float32, float16, bfloat16, an integer or bool")
     return dtype

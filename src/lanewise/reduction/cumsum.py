@@ -2,7 +2,6 @@
 
 from typing import Any
 
-import numpy as np
 from numpy.typing import DTypeLike
 
 from lanewise.isa import Isa
@@ -20,20 +19,27 @@ from lanewise.jit import (
     otherwise,
     when,
 )
-from lanewise.operands.dtypes import FLOATS, Array
+from lanewise.operands.dtypes import FLOATS, Array, DType
 from lanewise.operands.intake import check_out, check_real
-from lanewise.reduction.arguments import as_axis, as_result_dtype, needs_cast, real_values, sum_result
+from lanewise.reduction.arguments import (
+    as_axis,
+    as_integer,
+    as_result_dtype,
+    needs_cast,
+    real_values,
+    sum_result,
+)
 from lanewise.reduction.driver import complex_parts, join_parts
 from lanewise.reduction.line import Form, Line, Work
-from lanewise.reduction.line_plan import Extent, Launch, LinePlan
-from lanewise.runtime import Plans, Settings, Task, current_settings, kernel
+from lanewise.reduction.line_plan import Extent, Launch, LineFunction, Method
+from lanewise.reduction.reducer import padded
+from lanewise.runtime import Settings, Task, kernel
 
 _SEGMENT_ALONG, _SEGMENT_ACROSS = 4096, 16
 _MOST_COLUMNS = 1024
 _SPAN_ELEMENTS = 1 << 15
 _LONGEST_TASK_ELEMENTS = 1 << 26
 _NANOSECONDS_PER_ELEMENT = 0.3
-_plans: Plans[LinePlan] = Plans()
 
 
 def _scan_segment(line: Line, count: Value, base: Value | None) -> Value:
@@ -42,7 +48,7 @@ def _scan_segment(line: Line, count: Value, base: Value | None) -> Value:
     carry = Var(zero)
     for at, rest in line.pieces(count):
         line.prefetch(at)
-        scanned = line.scan(line.padded([line.load(at, rest)], rest, [zero]), lambda a, b: [a[0] + b[0]])
+        scanned = line.scan(padded([line.load(at, rest)], rest, [zero]), lambda a, b: [a[0] + b[0]])
         if base is not None:
             line.store(at, base + (carry + scanned[0]), rest)
         carry.set(carry + line.total(scanned)[0])
@@ -89,7 +95,7 @@ def cumsum_lines(task: Task, isa: Isa, form: Form) -> None:
                     own.store(column, _scan_segment(line, count, None))
 
 
-def _plan(settings: Settings, a: Array, axis: int, dtype: np.dtype[Any]) -> LinePlan:
+def _method(settings: Settings, a: Array, axis: int, dtype: DType) -> Method:
     def launch(extent: Extent) -> Launch:
         form = Form(a.dtype, dtype, extent.inner == 1)
         threads = settings.threads_for(extent.size * _NANOSECONDS_PER_ELEMENT)
@@ -106,7 +112,10 @@ def _plan(settings: Settings, a: Array, axis: int, dtype: np.dtype[Any]) -> Line
             function, threads, (cut.tasks, cut.units, cut.tasks), totals_bytes, slots_bytes, cut.lines
         )
 
-    return LinePlan(a, axis, dtype, launch, in_place=True)
+    return Method(as_axis(axis, a.ndim), dtype, launch)
+
+
+_cumsum = LineFunction(_method, "a")
 
 
 def cumsum(
@@ -122,14 +131,9 @@ def cumsum(
         return joined if out is None else out
     if axis is None or a.ndim == 0:
         a, axis = a if a.ndim == 1 else a.reshape(-1), 0 if axis is None else axis
-    if dtype is not None:
-        check_real("a", a.dtype)
-        dtype = as_result_dtype(dtype)
-        a = a.astype(dtype) if needs_cast(a.dtype, dtype) else a
-    settings, axis = current_settings(), as_axis(axis, a.ndim)
-    key = settings, a.dtype, a.shape, a.strides, axis, dtype is None, dtype
-    plan = _plans.get(key)
-    if plan is None:
-        check_real("a", a.dtype)
-        plan = _plans.remember(key, _plan(settings, a, axis, sum_result(a.dtype) if dtype is None else dtype))
-    return plan.run(a, out)
+    check_real("a", a.dtype)
+    if dtype is None:
+        result = sum_result(a.dtype)
+    elif needs_cast(a.dtype, result := as_result_dtype(dtype)):
+        a = a.astype(result)
+    return _cumsum.run((as_integer("axis", axis), result), out, a)

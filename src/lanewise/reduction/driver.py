@@ -12,6 +12,8 @@ from lanewise.operands.intake import check_out, check_real, is_on_gpu
 from lanewise.reduction.arguments import (
     as_axes,
     as_finite,
+    as_integer,
+    as_numpy_dtype,
     as_result_dtype,
     float_result,
     needs_cast,
@@ -20,7 +22,7 @@ from lanewise.reduction.arguments import (
 from lanewise.reduction.catalogue import REDUCTIONS, Reduction, own_type
 from lanewise.reduction.custom import Custom
 from lanewise.reduction.plan import Launch, Problem
-from lanewise.runtime import Plans, Settings, current_settings
+from lanewise.runtime import Plans, Settings, current_settings, fingerprinter
 
 Name = str | tuple[Expression, int | float, str]
 """A key of `REDUCTIONS`, or a user's op with its identity as a number and as text."""
@@ -34,7 +36,7 @@ class _Plan:
     def __init__(self, problem: Problem, shape: tuple[int, ...], keepdims: bool) -> None:
         self._problem, self._shape, self._dtype = problem, shape, problem.result
         self._strides = problem.result_strides(keepdims) if len(shape) > 1 else None
-        self._launch = problem.launch(problem.reducer)
+        self._launch = tuple(problem.launch(problem.reducer))  # a plain tuple unpacks faster
 
     @cached_property
     def _careful(self) -> Launch:
@@ -61,7 +63,7 @@ def _look_up(name: Name) -> Reduction:
 
 def complex_parts(dtype: DType, requested: Any) -> DType:
     """The dtype of the real and imaginary parts of a complex result."""
-    whole = np.dtype(dtype if requested is None else requested)
+    whole = dtype if requested is None else as_numpy_dtype(requested)
     if whole not in (np.complex64, np.complex128):
         raise TypeError(f"a has dtype {dtype}, so the result must be complex64 or complex128, not {whole}")
     return np.dtype(f"f{whole.itemsize // 2}")
@@ -84,14 +86,19 @@ def _plan_complex(
     return lambda a: np.asarray(combine(part(a.real), part(a.imag)))
 
 
+def _as_flag(keepdims: Any) -> bool:
+    if not np.isscalar(keepdims) or keepdims not in (0, 1):
+        raise TypeError(f"keepdims must be True or False, not {keepdims!r}")
+    return bool(keepdims)
+
+
 def check_call(
     name: Name, source: DType, shape: tuple[int, ...], axis: Any, dtype: Any, keepdims: Any
 ) -> tuple[tuple[int, ...], tuple[int, ...], DType]:
     """Returns the reduced axes, and the result's shape and dtype."""
     check_real("a" if isinstance(name, str) else "x", source)
     reduction, axes = _look_up(name), as_axes(axis, len(shape))
-    if not isinstance(keepdims, int | np.integer | np.bool_):
-        raise TypeError(f"keepdims must be True or False, not {keepdims!r}")
+    keepdims = _as_flag(keepdims)
     result = reduction.result(source) if dtype is None else as_result_dtype(dtype)
     if reduction.result is float_result and result not in FLOATS:
         raise TypeError(f"dtype is {result}, but {name} needs float64, float32, float16 or bfloat16")
@@ -109,7 +116,7 @@ def _plan(
     if a.dtype.kind == "c" and isinstance(name, str) and name in _BY_PARTS:
         return _plan_complex(settings, name, a, axis, dtype, keepdims, ddof)
     axes, shape, result = check_call(name, a.dtype, a.shape, axis, dtype, keepdims)
-    reduction, ddof = _look_up(name), as_finite("ddof", ddof)
+    reduction = _look_up(name)
     if dtype is not None and needs_cast(a.dtype, result):
         cast = (
             (lambda a: np.where(a == a, a, 0).astype(result))
@@ -125,22 +132,33 @@ def _plan(
     return _Plan(problem, shape, bool(keepdims)).run
 
 
+def _find_plan(name: Name, a: Array, axis: Any, dtype: Any, keepdims: Any, ddof: Any) -> Callable[[Array], Array]:
+    """Options are stored in a plain form, so that a bad one that equals a good one finds no plan."""
+    if isinstance(axis, tuple):
+        axis = tuple(as_integer("axis", each) for each in axis)
+    elif axis is not None:
+        axis = as_integer("axis", axis)
+    if dtype is not None:
+        dtype = as_numpy_dtype(dtype)
+    settings, ddof = current_settings(), as_finite("ddof", ddof)
+    key = name, fingerprinter()(None, a), settings, axis, type(axis), dtype, _as_flag(keepdims), ddof
+    return _plans.get(key) or _plans.remember(key, _plan(settings, name, a, axis, dtype, keepdims, ddof))
+
+
 def run(name: Name, a: Any, axis: Any, dtype: Any, out: Any, keepdims: Any, ddof: Any = 0) -> Any:
-    if type(a) is not np.ndarray or not a.dtype.isnative:
+    # The axis's type is in the key because True and 1.0 equal 1, and are not axes.
+    key = name, fingerprinter()(None, a), current_settings(), axis, type(axis), dtype, keepdims, ddof
+    try:
+        plan = _plans.get(key)
+    except TypeError:  # an option that cannot be hashed
+        plan = None
+    if plan is None:
         if name in _ON_GPU and is_on_gpu(a):
             from lanewise.reduction.on_gpu import reduce_named
 
             return reduce_named(str(name), a, axis, dtype, out, keepdims)
         a = real_values("a", a)
-    settings = current_settings()
-    # The axis's type is in the key because True and 1.0 equal 1, and are not axes.
-    key = name, settings, a.dtype, a.shape, a.strides, axis, type(axis), dtype, keepdims, ddof
-    try:
-        plan = _plans[key]
-    except (KeyError, TypeError):
-        plan = None
-    if plan is None:
-        plan = _plans.remember(key, _plan(settings, name, a, axis, dtype, keepdims, ddof))
+        plan = _find_plan(name, a, axis, dtype, keepdims, ddof)
     result = plan(a)
     if out is None:
         return result if result.ndim else result[()]

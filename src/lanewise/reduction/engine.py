@@ -20,7 +20,6 @@ from lanewise.jit import (
     f64,
     first_lanes,
     i64,
-    iota,
     leave,
     loop,
     maximum,
@@ -30,9 +29,14 @@ from lanewise.jit import (
 )
 from lanewise.operands.dtypes import DType, decode, stored_type
 from lanewise.reduction.elements import PREFETCH_BYTES, Source, write
+from lanewise.reduction.extremes import ArgExtreme
 from lanewise.reduction.layout import FIELD_BYTES, STEP_VECTORS, Layout
-from lanewise.reduction.reducer import Place, Reducer, Running, State, merge_lanes, select
+from lanewise.reduction.reducer import Place, Reducer, Running, State
+from lanewise.reduction.runs import Run
 from lanewise.runtime import Task, kernel
+
+_Runs = Callable[[], Iterator[tuple[Value, Value, Value]]]
+"""Starts a loop over the runs of a split, as (offset in bytes, flat index, length)."""
 
 
 @dataclass
@@ -82,8 +86,7 @@ class _Reduction:
                 row.set(row + 1)
                 column.set(0)
 
-    def runs(self, split: Value) -> Callable[[], Iterator[tuple[Value, Value, Value]]]:
-        """A loop over the runs of a split, as (offset in bytes, flat index, length)."""
+    def runs(self, split: Value) -> _Runs:
         layout = self.layout
         start = split * layout.split_size
         stop = minimum(start + layout.split_size, layout.count)
@@ -105,28 +108,52 @@ class _Reduction:
     def read(self, first: Pointer, stride_bytes: Int, count: Value | None = None) -> Value:
         return self.source.read(self.isa, first, self.vector, stride_bytes, count)
 
-    def add_run(self, running: Running, first: Pointer, index: Value, length: Value, pivot: Value) -> None:
-        """The lanes lie along the run."""
-        reducer, lanes, index_stride = self.reducer, self.lanes, self.layout.run_index_stride
+    def run(self, first: Pointer, length: Value) -> Run:
         stride_bytes = self.source.stride_bytes(self.layout.run_stride_bytes)
-        lane_indices = iota(i64.vector(lanes)) * index_stride
+        return Run(self.isa, self.source, self.vector, first, stride_bytes, length)
 
-        def add(at: Value, vector_count: int, rest: Value | None = None) -> None:
-            pointers = [first.offset_bytes((at + n * lanes) * stride_bytes) for n in range(vector_count)]
-            place = Place(pivot, lane_indices + (index + at * index_stride), lanes * index_stride)
-            state = reducer.step([self.read(p, stride_bytes, rest) for p in pointers], place)
-            if rest is not None:
-                state = select(first_lanes(rest, lanes), state, self.identity)
-            running.set(reducer.merge(running.get(), state))
+    def reduce_along(
+        self, states: _States, spare: Pointer, first: Pointer, width: Value, runs: _Runs
+    ) -> None:
+        """The lanes lie along the runs. Each column's wait in `spare`, to be merged beside the others'."""
+        reducer, lanes, is_later_run = self.reducer, self.lanes, Var(False, boolean)
+        by_lane = _States(spare, states.types, (width + 1) * lanes * FIELD_BYTES)
+        for offset_bytes, _, length in runs():
+            for column in loop(width):
+                start = first.offset_bytes(column * self.layout.column_stride_bytes)
+                running, pivot = (
+                    Running(self.identity, lanes),
+                    self.source.read(self.isa, start, reducer.type),
+                )
+                with when(is_later_run):
+                    running.set(by_lane.load(column * lanes, lanes))
+                self.run(start.offset_bytes(offset_bytes), length).add_to(running, reducer, pivot)
+                by_lane.store(column * lanes, running.get())
+            is_later_run.set(True)
+        by_lane.store(width * lanes, self.identity)
+        # Each round merges neighbours in full vectors, so a column costs one merge in all.
+        for halvings in loop(1, lanes.bit_length()):
+            for at in loop(0, width * lanes >> halvings, lanes):
+                pairs = list(zip(by_lane.load(2 * at, lanes), by_lane.load(2 * at + lanes, lanes)))
+                even, odd = ([shuffle(*pair, range(n, 2 * lanes, 2)) for pair in pairs] for n in (0, 1))
+                by_lane.store(at, reducer.merge(even, odd))
+        for column in loop(0, width, lanes):
+            states.store(column, by_lane.load(column, lanes))
 
-        whole = length - length % (STEP_VECTORS * lanes)
-        for at in loop(0, whole, STEP_VECTORS * lanes):
-            if isinstance(stride_bytes, int):
-                for line in range(0, STEP_VECTORS * lanes * stride_bytes, 64):
-                    first.prefetch(at * stride_bytes + (line + PREFETCH_BYTES))
-            add(at, STEP_VECTORS)
-        for at, rest in chunks(length - whole, lanes):
-            add(whole + at, 1, rest)
+    def search_along(
+        self, reducer: ArgExtreme, states: _States, first: Pointer, width: Value, runs: _Runs
+    ) -> None:
+        self.clear(states, width)
+        for offset_bytes, index, length in runs():
+            for column in loop(width):
+                start = first.offset_bytes(column * self.layout.column_stride_bytes + offset_bytes)
+                peak, position = self.run(start, length).search(reducer)
+                found = [peak, index + position * self.layout.run_index_stride]
+                states.store(column, reducer.merge(states.load(column, 1), found))
+
+    def clear(self, states: _States, width: Value) -> None:
+        for column in loop(0, width, self.lanes):
+            states.store(column, self.identity)
 
     def add_rows(
         self, states: _States, pivots: Pointer, first: Pointer, index: Value, length: Value, width: Value
@@ -195,16 +222,12 @@ def reduce_blocks(task: Task, isa: Isa, reducer: Reducer, source: Source, result
         states = _States(choose(alone, task.private, shared.first), types, field_bytes)
         own = states.of_split(split)
         with when(task.phase == 0):
-            if along:
-                for column in loop(width):
-                    start = first.offset_bytes(column * layout.column_stride_bytes)
-                    running, pivot = Running(reduction.identity, lanes), source.read(isa, start, reducer.type)
-                    for offset_bytes, index, length in each_run():
-                        reduction.add_run(running, start.offset_bytes(offset_bytes), index, length, pivot)
-                    own.store(column, merge_lanes(reducer, running.get()))
+            if along and isinstance(reducer, ArgExtreme):
+                reduction.search_along(reducer, own, first, width, each_run)
+            elif along:
+                reduction.reduce_along(own, task.private + field_bytes * len(types), first, width, each_run)
             else:
-                for column in loop(0, width, lanes):
-                    own.store(column, reduction.identity)
+                reduction.clear(own, width)
                 for offset_bytes, index, length in each_run():
                     reduction.add_rows(own, first, first.offset_bytes(offset_bytes), index, length, width)
         with when(alone | (task.phase == 1)):

@@ -1,10 +1,16 @@
 """Reducers that pick the least or the greatest element."""
 
 import math
+import operator
 from dataclasses import dataclass
 
 from lanewise.jit import Type, Value, constant, i64, is_nan, maximum, minimum, where
 from lanewise.reduction.reducer import Place, Reducer, State, pairwise, select
+
+
+def any_nan(vectors: list[Value]) -> Value:
+    """Lane by lane. It is cheaper than passing NaN on at each merge: one comparison tests two vectors."""
+    return pairwise([is_nan(x) for x in vectors], operator.or_)
 
 
 @dataclass(frozen=True)
@@ -21,7 +27,13 @@ class Extreme(Reducer):
 
     def merge(self, a: State, b: State) -> State:
         picked = self.pick(a[0], b[0])
-        return [where(is_nan(a[0]), a[0], picked) if self.type.is_float else picked]
+        return [where(is_nan(a[0]), math.nan, picked) if self.type.is_float else picked]
+
+    def step(self, vectors: list[Value], place: Place) -> State:
+        picked = pairwise(vectors, self.pick)
+        if not self.type.is_float or len(vectors) == 1:
+            return [picked]
+        return [where(any_nan(vectors), math.nan, picked)]
 
 
 @dataclass(frozen=True)
@@ -31,6 +43,8 @@ class NanExtreme(Extreme):
 
     def merge(self, a: State, b: State) -> State:
         return [where(is_nan(b[0]), a[0], self.pick(a[0], b[0]))]
+
+    step = Reducer.step
 
 
 @dataclass(frozen=True)

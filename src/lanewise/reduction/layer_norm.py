@@ -3,8 +3,6 @@
 import math
 from typing import Any
 
-import numpy as np
-
 from lanewise.isa import Isa
 from lanewise.jit import (
     Value,
@@ -19,19 +17,18 @@ from lanewise.jit import (
     sqrt,
     when,
 )
-from lanewise.operands.dtypes import Array, DType, dtype_of
+from lanewise.operands.dtypes import Array, dtype_of
 from lanewise.operands.intake import check_real
-from lanewise.reduction.arguments import as_finite, float_result, real_values
+from lanewise.reduction.arguments import as_finite, float_result
 from lanewise.reduction.elements import float_type
 from lanewise.reduction.extremes import Extreme
 from lanewise.reduction.line import Form, Line, Work
-from lanewise.reduction.line_plan import Extent, Launch, LinePlan
+from lanewise.reduction.line_plan import Extent, Launch, LineFunction, Method
 from lanewise.reduction.sums import Sum, Total
-from lanewise.runtime import Plans, Settings, Task, current_settings, kernel
+from lanewise.runtime import Settings, Task, kernel
 
 _NANOSECONDS_PER_ELEMENT = 0.25
 _TASK_ELEMENTS = 1 << 12
-_plans: Plans[tuple[LinePlan, DType]] = Plans()
 
 
 class _Moments:
@@ -58,7 +55,7 @@ class _Moments:
         total, scale = Total(type), self.scale.to(f64)
 
         def moments(at: Value, rest: Value | None) -> list[Value]:
-            line.prefetch(at)
+            line.prefetch_following(at, self._length)
             deviation = self.deviation(at, rest)
             return [deviation, deviation * deviation]
 
@@ -98,46 +95,34 @@ def normalise_rows(task: Task, isa: Isa, form: Form, has_weight: bool, has_bias:
             line.store(at, y, rest)
 
 
-def _plan(settings: Settings, x: Array, has_weight: bool, has_bias: bool) -> tuple[LinePlan, DType]:
+def _method(settings: Settings, x: Array, weight: Array | None, bias: Array | None) -> Method:
     check_real("x", x.dtype)
     if x.ndim == 0:
         raise ValueError("x is a scalar, but layer_norm needs an axis to normalise")
+    for name, row in (("weight", weight), ("bias", bias)):
+        if row is not None:
+            check_real(name, row.dtype)
+            if row.shape != x.shape[-1:]:
+                raise ValueError(f"{name} has shape {row.shape}, but the last axis of x needs {x.shape[-1:]}")
     result = float_result(x.dtype)
 
     def launch(extent: Extent) -> Launch:
-        rows = normalise_rows(settings.isa, Form(x.dtype, result, along=True), has_weight, has_bias)
+        form = Form(x.dtype, result, along=True)
+        rows = normalise_rows(settings.isa, form, weight is not None, bias is not None)
         cut = extent.cut(1, extent.length, _TASK_ELEMENTS)
         threads = settings.threads_for(extent.size * _NANOSECONDS_PER_ELEMENT)
         return Launch(rows.launch, threads, cut.tasks, 0, 0, cut.lines)
 
-    return LinePlan(x, x.ndim - 1, result, launch, in_place=True, innermost=True), dtype_of(
-        float_type(result)
-    )
+    return Method(x.ndim - 1, result, launch, row_dtype=dtype_of(float_type(result)))
 
 
-def _as_row(name: str, given: Any, shape: tuple[int, ...], dtype: DType) -> Array | None:
-    if given is None:
-        return None
-    if type(given) is not np.ndarray or given.dtype is not dtype:
-        given = real_values(name, given)
-        check_real(name, given.dtype)
-    if given.shape != shape:
-        raise ValueError(f"{name} has shape {given.shape}, but the last axis of x needs {shape}")
-    return np.ascontiguousarray(given, dtype)
+_layer_norm = LineFunction(_method, "x", "weight", "bias")
 
 
 def layer_norm(
     x: Any, weight: Any = None, bias: Any = None, *, eps: float = 1e-5, out: Array | None = None
 ) -> Array:
     """`(x - mean) / sqrt(var + eps) * weight + bias`, with the mean and variance over the last axis."""
-    if type(x) is not np.ndarray or not x.dtype.isnative:
-        x = real_values("x", x)
     if (type(eps) is not float or not 0 <= eps < math.inf) and (eps := as_finite("eps", eps)) < 0:
         raise ValueError(f"eps must be zero or more, not {eps}")
-    settings, shape = current_settings(), x.shape
-    key = settings, x.dtype, shape, x.strides, weight is None, bias is None
-    plan, dtype = _plans.get(key) or _plans.remember(
-        key, _plan(settings, x, weight is not None, bias is not None)
-    )
-    row = shape[-1:]
-    return plan.run(x, out, _as_row("weight", weight, row, dtype), _as_row("bias", bias, row, dtype), eps)
+    return _layer_norm.run((), out, x, (weight, bias), (eps,))

@@ -19,19 +19,20 @@ from lanewise.jit import (
     chunks,
     constant,
     f32,
-    first_lanes,
-    i64,
     loop,
     minimum,
     shuffle,
     when,
+    where,
 )
 from lanewise.operands.dtypes import DType, stored_type
 from lanewise.reduction.elements import PREFETCH_BYTES, Source, write
-from lanewise.reduction.reducer import Place, Reducer, Running, State, merge_lanes, select
+from lanewise.reduction.reducer import Place, Reducer, Running, State, merge_lanes, padded, select
 from lanewise.runtime import Task
 
 _STEP_VECTORS = 4
+_MOST_FETCHED_LINE_BYTES = 1 << 17
+"""Two such lines and their results fit a second-level cache."""
 Merge = Callable[[State, State], State]
 
 
@@ -120,9 +121,13 @@ class Line:
     def prefetch(self, at: Int) -> None:
         ahead = PREFETCH_BYTES // self.form.dtype.itemsize if self.form.along else self.vector.lanes
         self.x.prefetch(at * self.stride + ahead)
+        self.results.prefetch(at * self.stride + ahead, write=True)
 
-    def padded(self, state: State, rest: Value | None, identity: State) -> State:
-        return state if rest is None else select(first_lanes(rest, self.step), state, identity)
+    def prefetch_following(self, at: Int, length: Value) -> None:
+        """For a kernel that makes several passes: the next line arrives during the one that computes most."""
+        if self.form.along:
+            at = at + where(length * self.form.dtype.itemsize <= _MOST_FETCHED_LINE_BYTES, length, 0)
+        self.prefetch(at)
 
     def scan(self, state: State, merge: Merge, backward: bool = False) -> State:
         """Merges into each lane those before it on its line, or those after.
@@ -147,14 +152,14 @@ class Line:
         self, reducers: list[Reducer], count: Value, terms: Callable[[Value, Value | None], list[Value]]
     ) -> list[State]:
         """One pass in which each reducer takes its one of `terms(at, rest)`. The states are line by line."""
-        lanes, nowhere = self.vector.lanes, constant(i64, 0)
+        lanes, nowhere = self.vector.lanes, Place.about(constant(self.vector, 0))
         states = [Running(reducer.identity(), lanes) for reducer in reducers]
 
         def add(at: Value, vector_count: int, rest: Value | None = None) -> None:
             vectors = zip(*(terms(at + n * self.step, rest) for n in range(vector_count)))
             for reducer, running, own in zip(reducers, states, vectors):
-                state = reducer.step(list(own), Place(nowhere, nowhere, nowhere))
-                running.set(reducer.merge(running.get(), self.padded(state, rest, reducer.identity())))
+                state = reducer.step(list(own), nowhere)
+                running.set(reducer.merge(running.get(), padded(state, rest, reducer.identity())))
 
         whole = count - count % (_STEP_VECTORS * self.step)
         for at in loop(0, whole, _STEP_VECTORS * self.step):

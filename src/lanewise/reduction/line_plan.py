@@ -1,16 +1,20 @@
 """Plans for functions whose result has the input's shape: the cut into tasks, the layout and `out`."""
 
 import math
-from collections.abc import Callable
-from typing import Any, NamedTuple
+from collections.abc import Callable, Hashable
+from functools import partial
+from typing import Any, NamedTuple, cast
 
 import numpy as np
 
 from lanewise.operands.dtypes import Array, DType
-from lanewise.operands.intake import can_write_directly, check_out
+from lanewise.operands.intake import check_out
+from lanewise.reduction.arguments import real_values
 from lanewise.reduction.line import Lines
+from lanewise.runtime import Plans, current_settings, fingerprinter
 
 TASK_ELEMENTS = 1 << 14
+Rows = tuple[Array | None, ...]
 
 
 class Extent(NamedTuple):
@@ -63,53 +67,98 @@ def _dense_strides(shape: tuple[int, ...], order: list[int], itemsize: int) -> t
     )
 
 
-class LinePlan:
+def _walks_as(array: Array, strides: tuple[int, ...]) -> bool:
+    return all(size == 1 or p == q for size, p, q in zip(array.shape, array.strides, strides))
+
+
+class Method(NamedTuple):
+    """How one function treats one layout of its arguments."""
+
+    axis: int
+    result: DType
+    launch: Callable[[Extent], Launch]
+    in_place: bool = True
+    """Whether the kernel may write over its input."""
+    row_dtype: DType | None = None
+    """For a kernel that takes rows beside `x`. It needs `axis` innermost."""
+
+
+class _Plan:
     """The kernel reads and writes dense arrays with the same order of axes; others are copied."""
 
-    def __init__(
-        self,
-        x: Array,
-        axis: int,
-        result: DType,
-        launch: Callable[[Extent], Launch],
-        *,
-        in_place: bool,
-        innermost: bool = False,
-    ) -> None:
-        """`in_place` says that the kernel may write over its input; `innermost`, that it needs `axis` so."""
+    def __init__(self, method: Method, out: Array | None, x: Array, rows: Rows) -> None:
+        axis, result, row_dtype = method.axis, method.result, method.row_dtype
         order = sorted(
-            range(x.ndim), key=lambda n: (innermost and n == axis, -(abs(x.strides[n]) or math.inf))
+            range(x.ndim),
+            key=lambda n: (row_dtype is not None and n == axis, -(abs(x.strides[n]) or math.inf)),
         )
-        self._shape, self._result, self._in_place = x.shape, result, in_place
-        self._strides = _dense_strides(x.shape, order, result.itemsize)
-        dense = _dense_strides(x.shape, order, x.itemsize)
-        self._copy_strides = None if self._walks_alike(x.strides, dense) else dense
-        inner = math.prod(x.shape[n] for n in order[order.index(axis) + 1 :])
-        length = x.shape[axis]
-        self._launch = launch(Extent(x.size // (length * inner), length, inner)) if x.size else None
-
-    def _walks_alike(self, a: tuple[int, ...], b: tuple[int, ...]) -> bool:
-        return a == b or all(size == 1 or p == q for size, p, q in zip(self._shape, a, b))
-
-    def _suits(self, out: Array, x: Array, others: tuple[Any, ...]) -> bool:
-        read = [a for a in others if isinstance(a, np.ndarray)] + ([] if self._in_place and out is x else [x])
-        return self._walks_alike(out.strides, self._strides) and can_write_directly(out, *read)
-
-    def run(self, x: Array, out: Any, *arguments: Any) -> Array:
-        if out is not None:
-            check_out(out, self._shape, self._result)
-        if self._launch is None:
-            return np.empty(self._shape, self._result) if out is None else out
-        if self._copy_strides is not None:
-            x, scattered = np.ndarray(self._shape, x.dtype, None, 0, self._copy_strides), x
-            x[...] = scattered
-        if out is not None and self._suits(out, x, arguments):
-            result: Array = out
+        strides, dense = (_dense_strides(x.shape, order, size) for size in (result.itemsize, x.itemsize))
+        if order == sorted(order):
+            self._new_result = partial(np.empty, x.shape, result)
         else:
-            result = np.ndarray(self._shape, self._result, None, 0, self._strides)
-        function, threads, tasks, shared_bytes, private_bytes, lines = self._launch
-        function(threads, tasks, shared_bytes, private_bytes, x, result, lines, *arguments)
-        if out is None or out is result:
-            return result
-        out[...] = result
-        return out  # type: ignore[no-any-return]
+            self._new_result = partial(np.ndarray, x.shape, result, None, 0, strides)
+        self._copy_strides = None if _walks_as(x, dense) else dense
+        rows_suit = all(row is None or (row.dtype == row_dtype and row.flags.c_contiguous) for row in rows)
+        self._row_dtype = None if rows_suit else row_dtype
+        if out is not None:
+            check_out(out, x.shape, result)
+        self._writes_out = out is not None and _walks_as(out, strides) and (method.in_place or out is not x)
+        inner, length = math.prod(x.shape[n] for n in order[order.index(axis) + 1 :]), x.shape[axis]
+        self._launch = (
+            tuple(method.launch(Extent(x.size // (length * inner), length, inner))) if x.size else ()
+        )
+
+    def run(self, out: Any, x: Array, rows: Rows, scalars: tuple[float, ...]) -> Array:
+        result: Array = out if self._writes_out else self._new_result()
+        if self._launch:
+            if self._copy_strides is not None:
+                x, scattered = np.ndarray(x.shape, x.dtype, None, 0, self._copy_strides), x
+                x[...] = scattered
+            if self._row_dtype is not None:
+                rows = tuple(
+                    row if row is None else np.ascontiguousarray(row, self._row_dtype) for row in rows
+                )
+            function, threads, tasks, shared_bytes, private_bytes, lines = self._launch
+            function(threads, tasks, shared_bytes, private_bytes, x, result, lines, *rows, *scalars)
+        if out is not None and out is not result:
+            out[...], result = result, out
+        return result
+
+
+class LineFunction:
+    """Plans once for each layout of the arrays, so that a repeated call costs little."""
+
+    def __init__(self, method: Callable[..., Method], *names: str) -> None:
+        """`method(settings, x, *rows, *options)` checks its arguments. `names` are those of the arrays."""
+        self._method, self._names, self._plans = method, names, Plans[_Plan]()
+
+    def run(
+        self,
+        options: tuple[Hashable, ...],
+        out: Any,
+        x: Any,
+        rows: Rows = (),
+        scalars: tuple[float, ...] = (),
+    ) -> Array:
+        """The kernel gets `rows` and `scalars` after the arguments of `Work`."""
+        layouts = fingerprinter()(out, None if x is out else x, *rows)
+        plan = self._plans.get((layouts, current_settings(), options))
+        return plan.run(out, x, rows, scalars) if plan else self._run_checked(options, out, x, rows, scalars)
+
+    def _run_checked(
+        self, options: tuple[Hashable, ...], out: Any, x: Any, rows: Rows, scalars: tuple[float, ...]
+    ) -> Array:
+        x = real_values(self._names[0], x)
+        rows = tuple(
+            row if row is None else real_values(name, row) for name, row in zip(self._names[1:], rows)
+        )
+        layouts, settings = fingerprinter()(out, None if x is out else x, *rows), current_settings()
+        if out is not None and not layouts:  # it overlaps an input, or is no plain array
+            result = self._run_checked(options, None, x, rows, scalars)
+            check_out(out, result.shape, result.dtype)[...] = result
+            return cast("Array", out)
+        key = layouts, settings, options
+        plan = self._plans.get(key) or self._plans.remember(
+            key, _Plan(self._method(settings, x, *rows, *options), out, x, rows)
+        )
+        return plan.run(out, x, rows, scalars)

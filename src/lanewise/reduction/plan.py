@@ -16,13 +16,13 @@ from lanewise.reduction.reducer import Reducer
 from lanewise.runtime import Settings
 
 _TASKS = 256
-_LEAST_TASK_ELEMENTS, _MOST_TASK_ELEMENTS = 1 << 15, 1 << 22
-_MOST_COLUMNS = 1024
+_LEAST_TASK_ELEMENTS, _MOST_TASK_ELEMENTS = 1 << 16, 1 << 22
+_MOST_COLUMNS, _MOST_COLUMNS_ALONG = 1024, 64
 _LEAST_SPLIT_ROWS = 128
 """Fewer, and the partial states would be a sizeable share of the input."""
 _LEAST_COLUMNS_FOR_FEW = 128
 """Fewer do not repay a kernel of their own."""
-_BYTES_PER_NANOSECOND = 40
+_BYTES_PER_NANOSECOND = 80
 
 
 class Axis(NamedTuple):
@@ -123,7 +123,7 @@ class Problem:
             kernel = reduce_blocks(isa, reducer, source, self.result, along)
 
         if along:
-            width = min(columns.size, max(task_elements // count, 1), _MOST_COLUMNS)
+            width = min(columns.size, max(task_elements // count, 1), _MOST_COLUMNS_ALONG)
             least_split = task_elements
         else:
             width = min(columns.size, _MOST_COLUMNS)
@@ -134,6 +134,7 @@ class Problem:
         blocks, blocks_per_task = blocks_per_row * row_count, max(task_elements // (width * count), 1)
         groups, padded_width = _ceil_div(blocks, blocks_per_task), _ceil_div(width, lanes) * lanes
         states_bytes = len(reducer.identity()) * padded_width * FIELD_BYTES
+        lane_states_bytes = len(reducer.identity()) * (width + 1) * lanes * FIELD_BYTES if along else 0
 
         fields = Layout.pack(
             first_byte=first_byte,
@@ -159,6 +160,6 @@ class Problem:
             self.settings.threads_for(elements * max(itemsize, 4) / _BYTES_PER_NANOSECOND),
             groups if splits == 1 else (groups * splits, groups),
             0 if splits == 1 else blocks * splits * states_bytes,
-            max(states_bytes, count * lanes * itemsize if interleaved else 0),
+            max(states_bytes + lane_states_bytes, count * lanes * itemsize if interleaved else 0),
             np.concatenate([fields, np.array(rows + runs, np.int64).ravel()]),
         )

@@ -4,7 +4,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple, TypeAlias, TypeVar
 
-from lanewise.jit import Type, Value, Var, split, where
+from lanewise.jit import Type, Value, Var, constant, first_lanes, i64, split, where
 
 State: TypeAlias = list[Value]
 """A summary of some elements, lane by lane."""
@@ -21,6 +21,11 @@ class Place(NamedTuple):
     """The flat index, over the reduced axes, of each lane of the first vector."""
     spacing: Value
     """What the index grows by from one vector to the next."""
+
+    @classmethod
+    def about(cls, pivot: Value) -> "Place":
+        """For a reducer that needs no index."""
+        return cls(pivot, constant(i64, 0), constant(i64, 0))
 
 
 @dataclass(frozen=True)
@@ -74,6 +79,11 @@ def select(condition: Value, if_true: State, if_false: State) -> State:
     return [where(condition, a, b) for a, b in zip(if_true, if_false)]
 
 
+def padded(state: State, rest: Value | None, identity: State) -> State:
+    """With `rest`, the lanes past that many hold `identity`."""
+    return state if rest is None else select(first_lanes(rest, state[0].lanes), state, identity)
+
+
 def merge_lanes(reducer: Reducer, state: State) -> State:
     while state[0].lanes > 1:
         low, high = zip(*(split(field, 2) for field in state))
@@ -83,6 +93,11 @@ def merge_lanes(reducer: Reducer, state: State) -> State:
 
 class Running:
     """A state that lasts from one pass of a loop to the next."""
+
+    @classmethod
+    def about(cls, pivot: Value) -> "Place":
+        """For a reducer that needs no index."""
+        return cls(pivot, constant(i64, 0), constant(i64, 0))
 
     def __init__(self, initial: State, lanes: int) -> None:
         self._fields = [Var(field.broadcast(lanes)) for field in initial]

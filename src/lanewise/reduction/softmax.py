@@ -2,25 +2,22 @@
 
 from typing import Any
 
-import numpy as np
-
 from lanewise.epilogue.functions import exp
 from lanewise.isa import Isa
 from lanewise.jit import Value
 from lanewise.operands.dtypes import Array
 from lanewise.operands.intake import check_real
-from lanewise.reduction.arguments import as_axis, float_result, real_values
+from lanewise.reduction.arguments import as_axis, as_integer, float_result
 from lanewise.reduction.elements import float_type
 from lanewise.reduction.extremes import Extreme
 from lanewise.reduction.line import Form, Line, Work, line_lanes
-from lanewise.reduction.line_plan import Extent, Launch, LinePlan
-from lanewise.reduction.reducer import State
+from lanewise.reduction.line_plan import Extent, Launch, LineFunction, Method
+from lanewise.reduction.reducer import Reducer, State
 from lanewise.reduction.sums import Sum, Total
-from lanewise.runtime import Plans, Settings, Task, current_settings, kernel
+from lanewise.runtime import Settings, Task, kernel
 
 _NANOSECONDS_PER_ELEMENT = 0.4
 _TASK_ELEMENTS = 1 << 12
-_plans: Plans[LinePlan] = Plans()
 
 
 class _Peak(Extreme):
@@ -28,6 +25,8 @@ class _Peak(Extreme):
 
     def merge(self, a: State, b: State) -> State:
         return [self.pick(a[0], b[0])]
+
+    step = Reducer.step
 
 
 @kernel
@@ -41,7 +40,7 @@ def softmax_lines(task: Task, isa: Isa, form: Form) -> None:
         [[peak]] = line.reduce([_Peak(type, greatest=True)], length, lambda at, rest: [line.load(at, rest)])
 
         def term(at: Value, rest: Value | None) -> list[Value]:
-            line.prefetch(at)
+            line.prefetch_following(at, length)
             power = exp(line.load(at, rest) - peak)
             if result_holds_terms:
                 line.store(at, power, rest)
@@ -57,7 +56,7 @@ def softmax_lines(task: Task, isa: Isa, form: Form) -> None:
         normalise(line)
 
 
-def _plan(settings: Settings, x: Array, axis: Any) -> LinePlan:
+def _method(settings: Settings, x: Array, axis: int) -> Method:
     check_real("x", x.dtype)
     result = float_result(x.dtype)
 
@@ -69,15 +68,12 @@ def _plan(settings: Settings, x: Array, axis: Any) -> LinePlan:
         threads = settings.threads_for(extent.size * _NANOSECONDS_PER_ELEMENT)
         return Launch(softmax_lines(settings.isa, form).launch, threads, cut.tasks, 0, 0, cut.lines)
 
-    return LinePlan(x, as_axis(axis, x.ndim), result, launch, in_place=True)
+    return Method(as_axis(axis, x.ndim), result, launch)
+
+
+_softmax = LineFunction(_method, "x")
 
 
 def softmax(x: Any, axis: int = -1, *, out: Array | None = None) -> Array:
     """`exp(x) / sum(exp(x))` along `axis`, without overflow. An element of -inf gets 0."""
-    if type(x) is not np.ndarray or not x.dtype.isnative:
-        x = real_values("x", x)
-    if type(axis) is not int:
-        axis = as_axis(axis, x.ndim)
-    settings = current_settings()
-    key = settings, x.dtype, x.shape, x.strides, axis
-    return (_plans.get(key) or _plans.remember(key, _plan(settings, x, axis))).run(x, out)
+    return _softmax.run((axis if type(axis) is int else as_integer("axis", axis),), out, x)

@@ -11,7 +11,7 @@ from lanewise.operands.intake import check_real, is_on_gpu
 from lanewise.reduction.arguments import as_axis, as_finite, as_integer, float_result, real_values
 from lanewise.reduction.elements import float_type
 from lanewise.reduction.line import Form, line_lanes
-from lanewise.reduction.line_plan import TASK_ELEMENTS, Extent, Launch, LinePlan
+from lanewise.reduction.line_plan import TASK_ELEMENTS, Extent, Launch, LineFunction, Method
 from lanewise.reduction.moving.kernels import (
     DIRECT_SEGMENT,
     MOST_DIRECT_WINDOW,
@@ -19,7 +19,7 @@ from lanewise.reduction.moving.kernels import (
     slide_directly,
 )
 from lanewise.reduction.moving.statistics import Mean, Peak, Spread, Statistic, Window
-from lanewise.runtime import Plans, Settings, current_settings
+from lanewise.runtime import Settings
 
 _STATISTICS: dict[str, Callable[[DType], Statistic]] = {
     "sum": lambda _: Statistic(f64),
@@ -31,10 +31,9 @@ _STATISTICS: dict[str, Callable[[DType], Statistic]] = {
 }
 _MOST_COLUMNS = 256
 _NANOSECONDS_PER_ELEMENT = 0.5
-_plans: Plans[LinePlan] = Plans()
 
 
-def _plan(settings: Settings, name: str, a: Array, axis: int, window: int, skips_nan: bool) -> LinePlan:
+def _method(settings: Settings, a: Array, name: str, axis: int, window: int, skips_nan: bool) -> Method:
     check_real("a", a.dtype)
     result = float_result(a.dtype)
     # The counter beside an f32 has 32 bits.
@@ -53,7 +52,10 @@ def _plan(settings: Settings, name: str, a: Array, axis: int, window: int, skips
         cut, threads = extent.cut(width, span), settings.threads_for(extent.size * _NANOSECONDS_PER_ELEMENT)
         return Launch(kernel.launch, threads, cut.tasks, 0, scratch_elements * type.bytes, cut.lines)
 
-    return LinePlan(a, axis, result, launch, in_place=False)
+    return Method(axis, result, launch, in_place=False)
+
+
+_slide = LineFunction(_method, "a")
 
 
 def check_window(shape: tuple[int, ...], window: Any, min_count: Any, axis: Any) -> tuple[int, int, int]:
@@ -78,10 +80,7 @@ def _move(name: str, a: Any, window: Any, min_count: Any, axis: Any, out: Any, d
         return move(name, a, window, min_count, axis, out)
     a = real_values("a", a)
     window, min_count, axis = check_window(a.shape, window, min_count, axis)
-    settings, skips_nan = current_settings(), min_count < window
-    key = settings, name, a.dtype, a.shape, a.strides, axis, window, skips_nan
-    plan = _plans.get(key) or _plans.remember(key, _plan(settings, name, a, axis, window, skips_nan))
-    return plan.run(a, out, window, min_count, ddof)
+    return _slide.run((name, axis, window, min_count < window), out, a, (), (window, min_count, ddof))
 
 
 def move_sum(

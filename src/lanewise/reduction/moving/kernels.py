@@ -6,7 +6,7 @@ from lanewise.isa import Isa
 from lanewise.jit import Value, Var, any_lane, constant, is_nan, loop, minimum, when, where
 from lanewise.reduction.line import Form, Line, Work
 from lanewise.reduction.moving.statistics import Window
-from lanewise.reduction.reducer import Running, State
+from lanewise.reduction.reducer import Running, State, padded
 from lanewise.runtime import Task, kernel
 
 MOST_DIRECT_WINDOW = 12
@@ -28,7 +28,7 @@ class _Pivot:
         line = self._line
         if self._searches:
             with when(any_lane(is_nan(self.value))):
-                candidates = line.padded([x], rest, [constant(x.type, math.nan)])
+                candidates = padded([x], rest, [constant(x.type, math.nan)])
                 nearest = line.total(line.scan(candidates, _first_number, self._backward), self._backward)
                 self.value.set(_first_number([self.value], nearest)[0])
         return self.value.get()
@@ -66,7 +66,7 @@ def slide_by_blocks(task: Task, isa: Isa, form: Form, rule: Window) -> None:
         carry, end_pivot = Running(identity, lanes), _Pivot(rule, block, backward=True)
         for at, rest in line.pieces_backward(window - 1):
             x = where(is_first, math.nan, earlier.load(at, rest))
-            state = line.padded(rule.of(x, end_pivot.meet(x, rest)), rest, identity)
+            state = padded(rule.of(x, end_pivot.meet(x, rest)), rest, identity)
             for end, field in zip(ends, advance(carry, state, backward=True)):
                 end.store(slot(at), field)
 

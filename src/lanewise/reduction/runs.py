@@ -1,0 +1,104 @@
+"""Reducing one run, with the lanes along it."""
+
+import math
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+from lanewise.isa import Isa
+from lanewise.jit import (
+    Int,
+    Pointer,
+    Type,
+    Value,
+    Var,
+    any_lane,
+    boolean,
+    chunks,
+    constant,
+    fold_lanes,
+    i32,
+    i64,
+    intrinsic,
+    is_nan,
+    loop,
+    minimum,
+    repeat_while,
+    when,
+    where,
+)
+from lanewise.reduction.elements import PREFETCH_BYTES, Source
+from lanewise.reduction.extremes import Extreme, any_nan
+from lanewise.reduction.layout import STEP_VECTORS
+from lanewise.reduction.reducer import Place, Reducer, Running, padded, pairwise
+
+
+def _first_set_lane(mask: Value) -> Value:
+    bits = mask.view(Type("unsigned", mask.lanes)).to(i64)
+    return intrinsic("llvm.cttz.i64", i64, bits, constant(boolean, False))
+
+
+@dataclass(frozen=True)
+class Run:
+    """Evenly spaced elements, fewer than 2³¹."""
+
+    isa: Isa
+    source: Source
+    vector: Type
+    first: Pointer
+    stride_bytes: Int
+    length: Value
+
+    def _read(self, at: Value, count: Value | None) -> Value:
+        start = self.first.offset_bytes(at * self.stride_bytes)
+        return self.source.read(self.isa, start, self.vector, self.stride_bytes, count)
+
+    def _steps(self) -> Iterator[tuple[Value, list[Value], Value | None]]:
+        """For each: its start, its vectors, and the number of elements if that is less than a vector."""
+        lanes = self.vector.lanes
+        whole = self.length & -(STEP_VECTORS * lanes)
+        for at in loop(0, whole, STEP_VECTORS * lanes):
+            self._prefetch(at, STEP_VECTORS)
+            yield at, [self._read(at + n * lanes, None) for n in range(STEP_VECTORS)], None
+        for at, rest in chunks(self.length - whole, lanes):
+            self._prefetch(whole + at, 1)
+            yield whole + at, [self._read(whole + at, rest)], rest
+
+    def _prefetch(self, at: Value, vector_count: int) -> None:
+        if isinstance(self.stride_bytes, int):
+            for line in range(0, vector_count * self.vector.lanes * self.stride_bytes, 64):
+                self.first.prefetch(at * self.stride_bytes + (line + PREFETCH_BYTES))
+
+    def add_to(self, running: Running, reducer: Reducer, pivot: Value) -> None:
+        for _, vectors, rest in self._steps():
+            state = reducer.step(vectors, Place.about(pivot))
+            running.set(reducer.merge(running.get(), padded(state, rest, reducer.identity())))
+
+    def search(self, extreme: Extreme) -> tuple[Value, Value]:
+        """The extreme and its first position.
+
+        Each lane notes only the step that held its best, and one step is then read again. After a NaN, the
+        run is read again as far as that.
+        """
+        lanes, identity = self.vector.lanes, extreme.identity()
+        best, best_step = Var(identity[0], self.vector), Var(0, i32.vector(lanes))
+        saw_nan = Var(False, boolean.vector(lanes))
+        for start, vectors, rest in self._steps():
+            [candidate] = padded([pairwise(vectors, extreme.pick)], rest, identity)
+            wins = candidate > best if extreme.greatest else candidate < best
+            best_step.set(where(wins, start.to(i32), best_step))
+            best.set(extreme.pick(best, candidate))
+            saw_nan.set(saw_nan | any_nan(vectors))
+
+        peak, at, hits = Var(fold_lanes(best, extreme.pick)), Var(0), Var(False, boolean.vector(lanes))
+        with when(self.length > 2 * lanes):
+            at.set(fold_lanes(where(best == peak, best_step, i32.limits[1]), minimum).to(i64))
+        if peak.type.is_float:
+            with when(any_lane(saw_nan)):
+                peak.set(math.nan)
+                at.set(0)
+        # The bounds matter only if another thread changes the array meanwhile.
+        for _ in repeat_while(lambda: ~any_lane(hits) & (at < self.length)):
+            x = self._read(at, minimum(self.length - at, lanes))
+            hits.set((x == peak) | is_nan(x))
+            at.set(at + lanes)
+        return peak.get(), minimum(at - lanes + _first_set_lane(hits), self.length - 1)
