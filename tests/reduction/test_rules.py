@@ -100,7 +100,9 @@ def test_variance_of_large_integers():
 
 def test_too_few_degrees_of_freedom():
     x = np.array([1, 2], "f4")
-    equal([lw.var(x, ddof=1), lw.var(x, ddof=2), lw.var(x, ddof=3), lw.var(x[:1], ddof=1)], [0.5, inf, inf, nan])
+    equal(
+        [lw.var(x, ddof=1), lw.var(x, ddof=2), lw.var(x, ddof=3), lw.var(x[:1], ddof=1)], [0.5, inf, inf, nan]
+    )
 
 
 @pytest.mark.parametrize("name", ["sum", "prod", "mean", "var", "std", "nansum", "nanmean", "cumsum"])

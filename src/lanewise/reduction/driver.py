@@ -132,7 +132,9 @@ def _plan(
     return _Plan(problem, shape, bool(keepdims)).run
 
 
-def _find_plan(name: Name, a: Array, axis: Any, dtype: Any, keepdims: Any, ddof: Any) -> Callable[[Array], Array]:
+def _find_plan(
+    name: Name, a: Array, axis: Any, dtype: Any, keepdims: Any, ddof: Any
+) -> Callable[[Array], Array]:
     """Options are stored in a plain form, so that a bad one that equals a good one finds no plan."""
     if isinstance(axis, tuple):
         axis = tuple(as_integer("axis", each) for each in axis)
