@@ -89,6 +89,15 @@ def conv_float32(rng):
 
 
 @stop
+def conv_winograd(rng):
+    images, w = [floats(rng, (1, size, size, 47)) for size in (8, 15)], floats(rng, (3, 3, 47, 60))
+    images[1][0, 5, 5, 5] = np.nan
+    yield (results := [lw.conv(x, lw.pack_filter(w), padding=1) for x in images])
+    for result, x in zip(results, images):
+        assert_close(result, _patches(x).astype(float) @ w.reshape(-1, 60), 1e-3)
+
+
+@stop
 def conv_int8(rng):
     x, w = random_array(rng, (1, 9, 11, 19), np.uint8), random_array(rng, (3, 3, 19, 21), np.int8)
     yield (result := lw.conv(x, w, padding=1))
