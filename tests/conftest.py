@@ -17,7 +17,13 @@ def pytest_runtest_setup(item):
         pytest.skip("a slow test: pass --slow")
 
 
-@pytest.fixture(params=lw.info().available_isas)
+def _isa_parameter(name):
+    """Where it is not the best set, avxvnni only repeats avx2's vectors and avx512vnni's dot products."""
+    repeats = name == "avxvnni" != lw.info().available_isas[-1]
+    return pytest.param(name, marks=pytest.mark.slow if repeats else ())
+
+
+@pytest.fixture(params=[_isa_parameter(name) for name in lw.info().available_isas])
 def isa(request):
     """Runs the test under each instruction set that this CPU has, and gives its name."""
     with lw.Context(isa=request.param):

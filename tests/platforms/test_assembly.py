@@ -18,6 +18,7 @@ STACK = re.compile(r"\[sp\b|\(%rsp\)")
         ("aarch64", "neondot", "matmul_fixed_point", "smlal2"),
         ("x86_64", "avx2", "matmul_float32", "vfmadd231ps"),
         ("x86_64", "avx2", "matmul_int8", "vpmaddwd"),
+        ("x86_64", "avxvnni", "matmul_int8", "vpdpbusd"),
         ("x86_64", "avx512vnni", "matmul_int8", "vpdpbusd"),
     ],
 )

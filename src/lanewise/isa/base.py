@@ -36,7 +36,7 @@ class Isa:
     name: str
     target: Target
     requires: tuple[str, ...] = ()
-    """CPU features, as NumPy names them."""
+    """CPU features, as NumPy names them; or, in lower case, as LLVM names one that NumPy does not know."""
     vector_bytes = 16
     registers = 16
     has_fma = False

@@ -9,11 +9,13 @@ from lanewise.isa.avx import Avx
 from lanewise.isa.avx2 import Avx2
 from lanewise.isa.avx512 import Avx512
 from lanewise.isa.avx512vnni import Avx512Vnni
+from lanewise.isa.avxvnni import AvxVnni
 from lanewise.isa.base import Isa
 from lanewise.isa.neon import Neon
 from lanewise.isa.neondot import NeonDot
 from lanewise.isa.x86 import X86
-from lanewise.jit import Target
+from lanewise.jit import Target, compiler
+from lanewise.jit.routine import building
 
 
 class Generic(Isa):
@@ -24,10 +26,17 @@ class Generic(Isa):
 
 
 BY_ARCHITECTURE: dict[str, tuple[Isa, ...]] = {
-    "x86_64": (X86(), Avx(), Avx2(), Avx512(), Avx512Vnni()),
+    "x86_64": (X86(), Avx(), Avx2(), AvxVnni(), Avx512(), Avx512Vnni()),
     "aarch64": (Arm(), Neon(), NeonDot()),
 }
 """Slowest first."""
+
+
+def _has(feature: str) -> bool:
+    if feature.islower():
+        with building:
+            return compiler.host_has(feature)
+    return bool(__cpu_features__.get(feature))
 
 
 @cache
@@ -38,5 +47,5 @@ def available() -> dict[str, Isa]:
     `platform.machine` may describe the computer that emulates it.
     """
     known = (isa for family in BY_ARCHITECTURE.values() for isa in family)
-    usable = [isa for isa in known if all(map(__cpu_features__.get, isa.requires))]
+    usable = [isa for isa in known if all(map(_has, isa.requires))]
     return {isa.name: isa for isa in usable or [Generic()]}

@@ -26,6 +26,10 @@ def toolchain() -> str:
     return f"{_llvm().llvm_version_info} {_llvm().get_process_triple()}"
 
 
+def host_has(feature: str) -> bool:
+    return bool(_llvm().get_host_cpu_features().get(feature))
+
+
 @cache
 def _machine(target: Target) -> Any:
     family = _llvm().Target.from_triple(target.triple or _llvm().get_process_triple())
