@@ -3,13 +3,14 @@
 import numpy as np
 
 from lanewise.isa import Isa
-from lanewise.jit import Pointer, Record, i32, i64, loop, when
+from lanewise.jit import Pointer, Record, i32, i64, loop, minimum, when
 from lanewise.runtime import Kernel, Task, kernel
 from lanewise.sparse.backend import Array, Csr, DType
 from lanewise.sparse.native.numbers import Field, Numbers, Sum
 from lanewise.sparse.native.products import Format, Product, add_entries, csr_arguments, task_bounds
 
 _ABREAST = 8
+_AHEAD_ROWS = 16
 
 
 class _Layout(Record):
@@ -48,7 +49,9 @@ def add_listed(task: Task, isa: Isa, field: Field) -> None:
     matrix, product = _Layout(task.pointer(i64)), Product(task, field, (1,))
     bounds, numbers, starts = (words.cast(i64) for words in (matrix.bounds, matrix.numbers, matrix.starts))
     columns, values = matrix.columns.cast(i32), Numbers(matrix.values, field)
-    for listed in loop(bounds[task.index], bounds[task.index + 1]):
+    end = bounds[task.index + 1]
+    for listed in loop(bounds[task.index], end):
+        product.prefetch(numbers[minimum(listed + _AHEAD_ROWS, end - 1)], 1, 0)
         start, stop = starts[listed], starts[listed + 1]
         whole, total = start + ((stop - start) & -_ABREAST), Sum(field, 1)
         with when(whole > start):

@@ -31,7 +31,8 @@ class Product:
         self._field, self._dots = field, {lanes: RealDot(field, lanes) for lanes in widths}
 
     def prefetch(self, row: Value, count: int, ahead_bytes: int) -> None:
-        """A store to y would otherwise wait for its line, and hold up the loads behind it."""
+        """What `finish` will need. A store that waits for its line holds up the loads behind it."""
+        self._x.prefetch(row, count, ahead_bytes)
         self._y.prefetch(row, count, ahead_bytes)
 
     def finish(self, row: Value, total: Number, *, add: bool = False) -> None:
