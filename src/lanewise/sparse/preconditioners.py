@@ -15,7 +15,7 @@ from lanewise.sparse.system import System, as_system, checked_function
 NAMES = ("jacobi", "ilu")
 _SHIFTS = (0.0, *(2.0**power for power in range(-10, 11)))
 _OTHER_WAYS = (
-    "Use no preconditioner, or an operator that pivots, such as the solve of scipy.sparse.linalg.spilu."
+    "Set the preconditioner to none, or to one that pivots, such as the solve of scipy.sparse.linalg.spilu."
 )
 
 

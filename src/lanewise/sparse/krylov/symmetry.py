@@ -14,7 +14,7 @@ def is_hermitian(space: Space, rows: int, seed: int, diagonal: Array | None) -> 
     weights: Array | float = 1.0
     if diagonal is not None:
         # Give every row the same say, whatever its units.
-        weights = np.where(diagonal == 0, 1.0, np.abs(diagonal)) ** -0.5
+        weights = 1 / np.sqrt(np.where(diagonal == 0, 1.0, np.abs(diagonal)))
     backend, u, v, image = space.backend, CORRECTION, RESIDUAL, FIRST_FREE
     backend.write(u, probes[0] * weights)
     backend.write(v, probes[1] * weights)
