@@ -30,6 +30,10 @@ def test_a_device_array_of_numba_gives_another(gpu, call):
     assert_close(lw.argmax(result).copy_to_host(), lw.argmax(call(X)))
 
 
+def test_an_array_of_the_simulator_runs_there_unasked():
+    assert lw.argmax(simulator.to_device(X)).copy_to_host() == X.argmax()
+
+
 @every_family
 def test_out_may_be_dense_or_strided(gpu, call):
     expected = call(X)

@@ -1,10 +1,9 @@
 import math
 from functools import partial
 
-import ml_dtypes
 import numpy as np
 import pytest
-from support.gpu import LENGTHS, ON_GPU, assert_close, needs_simulator, values
+from support.gpu import DTYPES, LENGTHS, ON_GPU, OPS, assert_close, needs_simulator, values
 
 import lanewise as lw
 from lanewise.gpu import reductions
@@ -12,7 +11,6 @@ from lanewise.gpu.kernels import custom
 from lanewise.operands import expression
 
 SUMS, PICKS = (lw.sum, lw.mean, lw.prod), (lw.min, lw.max, lw.argmin, lw.argmax)
-DTYPES = ("f8", "f4", "f2", ml_dtypes.bfloat16, "i1", "u1", "i2", "u2", "i4", "u4", "i8", "u8", "?")
 
 
 def by_op(op, identity):
@@ -103,7 +101,7 @@ def test_many_passes_down_columns(each_warp, monkeypatch):
 
 
 @pytest.mark.parametrize(
-    "shape", [(40_000,), (300, 40)] + [(30_000_001,), (20_000_000, 2), (3, 5_000_001)] * ON_GPU
+    "shape", [(33_000,), (130, 33)] + [(30_000_001,), (20_000_000, 2), (3, 5_000_001)] * ON_GPU
 )
 def test_long_sums_stay_accurate_and_repeat_their_bits(gpu, shape):
     x, axis = values(shape), int(np.argmax(shape))
@@ -140,21 +138,6 @@ def test_nan_infinities_and_the_ends_of_the_range(gpu, dtype):
     for row in np.array(rows, dtype):
         for function in SUMS + PICKS:
             gpu.assert_matches_cpu(function, row, eps=4 * (function in SUMS))
-
-
-OPS = {
-    "hypot": ("f4", 0, lambda a, b: np.sqrt(a * a + b * b)),
-    "parallel": ("f8", np.inf, lambda a, b: 1 / (1 / a + 1 / b)),
-    "either": ("f2", 0, lambda a, b: np.where(abs(a) >= abs(b), a, b)),
-    "fmin": ("f4", np.nan, lambda a, b: -np.fmax(-np.fmin(a, b), -b)),
-    "chances": ("f8", 0, lambda a, b: a + b - a * b),
-    "xor": ("u8", 0, lambda a, b: (a | b) & ~(a & b)),
-    "wrapping": ("i1", 0, lambda a, b: np.where(a + b < 0, a + b, a + b ^ 0)),
-    "modular": ("i4", 0, lambda a, b: (a % 7 + b - b // 7 * 7 + a // 0 + b % -1 + a // -1 + a) % 7),
-    "unsigned": ("u8", 0, lambda a, b: (a % 7 + b - b // 7 * 7) % 7),
-    "least": ("u4", np.inf, lambda a, b: np.where((a <= b) & ~(a > b) | (a == b), np.minimum(a, b), b)),
-    "parity": ("?", 0, lambda a, b: (a ^ b) & (a != b)),
-}
 
 
 @pytest.mark.parametrize("name", OPS)

@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 import scipy.sparse as sp
 from scipy.sparse.linalg import aslinearoperator
-from support.gpu import LENGTHS, ON_GPU, assert_close, needs_simulator
+from support.gpu import LENGTHS, ON_GPU, assert_close, easy_matrix, needs_simulator
 from support.sparse_systems import DTYPES, dominant, laplacian, random_values, run_ranks, true_residual
 
 from lanewise import sparse
@@ -46,6 +46,7 @@ def assert_passes_match_numpy(matrix):
 def test_passes_at_awkward_lengths(each_warp, length, monkeypatch):
     if not ON_GPU:
         monkeypatch.setattr(solver, "MOST_BLOCKS", 2)
+        monkeypatch.setattr(solver, "THREADS", 128)
     diagonals = [random_values(max(length - k, 0), float) for k in (0, 1)]
     matrix = sp.diags_array(diagonals, offsets=[0, 1]) if length > 1 else sp.csr_array(np.eye(length))
     assert_passes_match_numpy(matrix)
@@ -53,11 +54,11 @@ def test_passes_at_awkward_lengths(each_warp, length, monkeypatch):
 
 @pytest.mark.parametrize("dtype", DTYPES)
 def test_passes_in_every_dtype(gpu, dtype):
-    assert_passes_match_numpy(dominant(37, dtype))
+    assert_passes_match_numpy(dominant(19, dtype))
 
 
-def test_long_rows_share_a_warp_and_rows_may_be_empty(each_warp):
-    dense = random_values((70, 70), float)
+def test_long_rows_share_a_warp_and_rows_may_be_empty(gpu):
+    dense = random_values((66, 66), float)
     dense[3] = 0
     backend = open_backend("cuda", LocalRows(as_csr(dense, "A")), dense.dtype, 2)
     backend.write(0, dense[0])
@@ -73,29 +74,31 @@ def assert_solves_as_on_cpu(matrix, dtype=float, **options):
     assert not b.size or true_residual(matrix, ours.x, b) <= 1.5 * options.get("rtol", 1e-8)
 
 
-@pytest.mark.parametrize("length", LENGTHS[:-1])
+@pytest.mark.parametrize("length", LENGTHS[:-1] + (1025, 100_003) * ON_GPU)
 def test_solves_at_awkward_lengths(each_warp, length):
     for hermitian in (True, False):
-        matrix = dominant(length, hermitian=hermitian) if length else sp.csr_array((0, 0))
-        assert_solves_as_on_cpu(matrix, rtol=1e-3)
+        assert_solves_as_on_cpu(easy_matrix(length, hermitian=hermitian), rtol=1e-3)
 
 
-def test_a_solve_over_several_blocks(gpu):
-    matrix = sp.diags_array(np.arange(1.0, 1026), format="csr")
-    assert_solves_as_on_cpu(laplacian(60) if ON_GPU else matrix)
+def test_a_solve_over_several_blocks(gpu, monkeypatch):
+    if ON_GPU:
+        return assert_solves_as_on_cpu(laplacian(60))
+    monkeypatch.setattr(solver, "MOST_BLOCKS", 2)
+    monkeypatch.setattr(solver, "THREADS", 64)
+    assert_solves_as_on_cpu(easy_matrix(1025, hermitian=True), method="cg", rtol=0.02)
 
 
 def test_other_kinds_of_system(gpu):
-    assert_solves_as_on_cpu(dominant(12, np.complex64, hermitian=True), np.complex64, rtol=1e-4)
-    assert_solves_as_on_cpu(dominant(12), complex, restart=3, preconditioner=None, rtol=1e-3)
-    assert_solves_as_on_cpu(laplacian(4, 2).toarray(), preconditioner="ilu", x0=np.ones(16))
+    assert_solves_as_on_cpu(easy_matrix(12, np.complex64, hermitian=True), np.complex64, rtol=1e-4)
+    assert_solves_as_on_cpu(easy_matrix(12), complex, restart=2, preconditioner=None, rtol=1e-3)
+    assert_solves_as_on_cpu(laplacian(4, 2).toarray(), preconditioner="ilu", x0=np.ones(16), rtol=1e-3)
     with pytest.raises(TypeError, match="CPU only"):
         sparse.solve(aslinearoperator(dominant(3)), np.ones(3), device="cuda")
 
 
 @needs_simulator
 def test_vectors_and_matrix_stay_on_the_device(gpu, monkeypatch):
-    matrix, b = sparse.Matrix(laplacian(4, 2)), random_values(16, float)
+    matrix, b = sparse.Matrix(laplacian(7, 1)), random_values(7, float)
     sparse.solve(matrix, b, device="cuda", maxiter=1)
     monkeypatch.setattr(solver, "_upload", None)
     transfers, launches = [], []

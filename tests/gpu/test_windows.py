@@ -1,13 +1,11 @@
-import ml_dtypes
 import numpy as np
 import pytest
-from support.gpu import LENGTHS, ON_GPU, assert_close, needs_simulator, values
+from support.gpu import DTYPES, LENGTHS, ON_GPU, assert_close, needs_simulator, values
 from support.naive_pooling import assert_average, naive_max_pool
 
 import lanewise as lw
 from lanewise.gpu import moving
 
-DTYPES = ("f8", "f4", "f2", ml_dtypes.bfloat16, "i1", "u2", "i8", "u8", "?")
 every_dtype = pytest.mark.parametrize("dtype", DTYPES, ids=lambda dtype: np.dtype(dtype).name)
 
 

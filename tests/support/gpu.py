@@ -6,14 +6,31 @@ from contextlib import contextmanager, nullcontext
 import ml_dtypes
 import numpy as np
 import pytest
+import scipy.sparse as sp
 from numpy.lib.array_utils import byte_bounds
 
 import lanewise.gpu
 from lanewise.gpu.binding import find_cuda
 
 ON_GPU = os.environ.get("LANEWISE_TEST_ON_GPU") == "1"
+DTYPES = ("f8", "f4", "f2", ml_dtypes.bfloat16, "i1", "u1", "i2", "u2", "i4", "u4", "i8", "u8", "?")
 LENGTHS = (0, 1, 31, 33, 1025)
 needs_simulator = pytest.mark.skipif(ON_GPU, reason="it looks inside the simulator")
+
+# The dtype, identity and op of reductions that between them use every operation.
+OPS = {
+    "hypot": ("f4", 0, lambda a, b: np.sqrt(a * a + b * b)),
+    "parallel": ("f8", np.inf, lambda a, b: 1 / (1 / a + 1 / b)),
+    "either": ("f2", 0, lambda a, b: np.where(abs(a) >= abs(b), a, b)),
+    "fmin": ("f4", np.nan, lambda a, b: -np.fmax(-np.fmin(a, b), -b)),
+    "chances": ("f8", 0, lambda a, b: a + b - a * b),
+    "xor": ("u8", 0, lambda a, b: (a | b) & ~(a & b)),
+    "wrapping": ("i1", 0, lambda a, b: np.where(a + b < 0, a + b, a + b ^ 0)),
+    "modular": ("i4", 0, lambda a, b: (a % 7 + b - b // 7 * 7 + a // 0 + b % -1 + a // -1 + a) % 7),
+    "unsigned": ("u8", 0, lambda a, b: (a % 7 + b - b // 7 * 7) % 7),
+    "least": ("u4", np.inf, lambda a, b: np.where((a <= b) & ~(a > b) | (a == b), np.minimum(a, b), b)),
+    "parity": ("?", 0, lambda a, b: (a ^ b) & (a != b)),
+}
 
 
 class Foreign:
@@ -98,3 +115,13 @@ def values(shape, dtype=np.float32, seed=0):
         return generator.integers(np.iinfo(dtype).min, np.iinfo(dtype).max, shape, dtype, endpoint=True)
     real, imaginary = (np.exp(generator.normal(0, 0.2, shape)) for _ in range(2))
     return np.array(real + 1j * imaginary if dtype.kind == "c" else real, dtype)
+
+
+def easy_matrix(size, dtype=float, hermitian=False):
+    """Solved in a few steps, as the simulator is slow. Each row is tied to one far from it."""
+    rows = np.arange(size)
+    ties = sp.csr_array(
+        (values(size, dtype) / 50, (rows, (rows + size // 2) % max(size, 1))), shape=(size, size)
+    )
+    diagonal = sp.csr_array((values(size, float, seed=1), (rows, rows)), shape=(size, size))
+    return sp.csr_array(diagonal + ties + (ties.conj().T if hermitian else 0), dtype=dtype)

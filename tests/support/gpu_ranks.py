@@ -6,8 +6,8 @@ from unittest.mock import patch
 import numpy as np
 import pytest
 from mpi4py import MPI
-from support.gpu import ON_GPU, device
-from support.sparse_systems import dominant, random_values, true_residual
+from support.gpu import ON_GPU, device, easy_matrix
+from support.sparse_systems import random_values, true_residual
 
 import lanewise.gpu
 from lanewise import sparse
@@ -25,18 +25,18 @@ def check(A, parts, method):
 
 
 def a_missing_gpu_on_one_rank_is_raised_on_all():
-    matrix = sparse.distribute(dominant(4), WORLD)
+    matrix = sparse.distribute(easy_matrix(4), WORLD)
     missing = patch.dict(sys.modules, numba=None)
     with missing if WORLD.rank else lanewise.gpu.simulated(), pytest.raises(RuntimeError, match="numba-cuda"):
         sparse.solve(matrix, np.ones(2), device="cuda")
 
 
 with device(32) as gpu:
-    check(dominant(64, hermitian=True), (np.arange(64) >= 31).astype(int), "cg")
+    check(easy_matrix(64, hermitian=True), (np.arange(64) >= 31).astype(int), "cg")
     assert ON_GPU or "gather" in {trace.name for trace in gpu.traces}
 with device(64):
-    check(dominant(20, complex), np.arange(20) % 2, "gmres")
-    check(dominant(5), np.ones(5, int), "gmres")  # rank 0 has no rows
+    check(easy_matrix(22, complex), np.arange(22) % 2, "gmres")
+    check(easy_matrix(5), np.ones(5, int), "gmres")  # rank 0 has no rows
 a_missing_gpu_on_one_rank_is_raised_on_all()
 if WORLD.rank == 0:
     print("passed")

@@ -27,10 +27,14 @@ def simulated(*, warp_size: int = 32) -> Iterator[list["Trace"]]:
             _stand_in.reset(token)
 
 
-def find_cuda(reason: str) -> Cuda:
-    """`reason` says, for the error, why a GPU is wanted."""
+def find_cuda(reason: str, array: object = None) -> Cuda:
+    """`reason` says, for the error, why a GPU is wanted. The simulator's own `array` stays with it."""
     if stand_in := _stand_in.get():
         return stand_in
+    if type(array).__module__.startswith("lanewise.sim."):
+        from lanewise import sim
+
+        return sim.cuda
     try:
         from numba import cuda
     except ImportError as error:

@@ -72,7 +72,7 @@ class Call:
 @contextmanager
 def call_on(x: CudaArray) -> Iterator[Call]:
     """Work joins the stream of `x`, and has ended on leaving, so a result needs neither of them."""
-    cuda = find_cuda(f"{x.name} is on a GPU")
+    cuda = find_cuda(f"{x.name} is on a GPU", x.owner)
     with nullcontext() if x.device is None else cuda.gpus[x.device]:
         if not x.names_stream:
             cuda.synchronize()

@@ -50,10 +50,18 @@ def _run_passes(
     while True:
         by_blocks = _suits_blocks(kept[0], reduced[0], outputs, count, call.warp_size)
         threads = min(ceil_div(count, ITEMS * call.warp_size) * call.warp_size, THREADS) if by_blocks else 1
-        splits = _splits(ceil_div(count, threads), ceil_div(_LEAST_BLOCKS * THREADS, outputs * threads))
+        to_fill_device = ceil_div(_LEAST_BLOCKS * THREADS, outputs * threads)
+        split_items = threads * _share_of_thread(ceil_div(count, threads), to_fill_device)
+        splits = max(ceil_div(count, split_items), 1)
         stage = Pass(reducer, is_first, is_last=splits == 1)
         target = result if stage.is_last else tuple(call.scratch(outputs * splits, t) for t in reducer.state)
-        arguments = source, kept, reduced, Extent(first, outputs, count, splits, total_count), target
+        arguments = (
+            source,
+            kept,
+            reduced,
+            Extent(first, outputs, count, splits, split_items, total_count),
+            target,
+        )
         if by_blocks:
             call.launch(
                 reduce_by_blocks(call.cuda, stage, call.warp_size), outputs * splits, threads, *arguments
@@ -75,8 +83,8 @@ def _suits_blocks(kept: Shape, reduced: Shape, outputs: int, count: int, warp_si
     return outputs == 1 or abs(reduced[1]) <= abs(kept[1])
 
 
-def _splits(per_thread: int, to_fill_device: int) -> int:
-    """Into how many parts to cut the elements that a thread would reduce."""
-    if per_thread <= MOST_PER_THREAD:
-        return 1
-    return max(ceil_div(per_thread, MOST_PER_THREAD), min(to_fill_device, ceil_div(per_thread, ITEMS)))
+def _share_of_thread(unsplit: int, to_fill_device: int) -> int:
+    """How many items a thread reduces. A further pass is worth its launch only past the most that it may."""
+    if unsplit <= MOST_PER_THREAD:
+        return MOST_PER_THREAD
+    return min(ceil_div(unsplit, to_fill_device * ITEMS) * ITEMS, MOST_PER_THREAD)

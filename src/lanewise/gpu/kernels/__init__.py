@@ -2,4 +2,5 @@
 
 Numba widens all integer arithmetic to 64 bits, and a float32 to float64 when it meets a plain literal or an
 integer. So constants here are NumPy scalars of the right type, and integer results are cast back.
+An index in a hot loop is made unsigned, which spares the code that wraps a negative one round.
 """

@@ -26,12 +26,18 @@ def shuffler(cuda: Cuda, dtype: DType) -> Function:
     return device(lambda x, distance: element(cuda.shfl_down_sync(WHOLE_WARP, carrier(x), distance)))
 
 
-def block_reducer(cuda: Cuda, identity: State, merge: Function, warp_size: int) -> Function:
-    """Thread 0 gets the total. The block is a whole number of warps, and calls it once."""
+def block_reducer(cuda: Cuda, identity: State, merge: Function, warp_size: int, *, pairs: bool) -> Function:
+    """Thread 0 gets the total. The block is a whole number of warps, and calls it once.
+
+    Without `pairs`, the second field of a state is unused.
+    """
     _, device = decorators(cuda)
     first_type, second_type = map(type, identity)
     shuffle_first, shuffle_second = (shuffler(cuda, field.dtype) for field in identity)
-    most_warps, halvings = THREADS // warp_size, warp_size.bit_length() - 1
+    if not pairs:
+        shuffle_second = device(lambda x, distance: x)
+    most_warps = THREADS // warp_size
+    halvings, last_halvings = warp_size.bit_length() - 1, most_warps.bit_length() - 1
 
     @device
     def reduce_lanes(state: State, halvings: int) -> State:
@@ -39,8 +45,6 @@ def block_reducer(cuda: Cuda, identity: State, merge: Function, warp_size: int) 
             distance = 1 << (halvings - 1 - step)
             state = merge(state, (shuffle_first(state[0], distance), shuffle_second(state[1], distance)))
         return state
-
-    last_halvings = most_warps.bit_length() - 1
 
     @device
     def reduce_block(state: State) -> State:

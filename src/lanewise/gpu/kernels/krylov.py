@@ -43,10 +43,10 @@ def _arithmetic(cuda: Cuda, dtype: DType) -> _Arithmetic:
 
 
 @factory
-def _summer(cuda: Cuda, dtype: DType, warp_size: int) -> Function:
+def _summer(cuda: Cuda, dtype: DType, warp_size: int, pairs: bool) -> Function:
     _, device = decorators(cuda)
     add = device(lambda a, b: (a[0] + b[0], a[1] + b[1]))
-    reduce_block = block_reducer(cuda, (dtype.type(0), dtype.type(0)), add, warp_size)
+    reduce_block = block_reducer(cuda, (dtype.type(0), dtype.type(0)), add, warp_size, pairs=pairs)
 
     @device
     def leave_sums(partials: Any, first: Any, second: Any) -> None:
@@ -61,7 +61,7 @@ def _product(cuda: Cuda, dtype: DType, warp_size: int) -> Function:
     kernel, _ = decorators(cuda)
     real = np.finfo(dtype).dtype
     scaled, _, real_dot = _arithmetic(cuda, dtype)
-    shuffle, leave_sums = shuffler(cuda, dtype), _summer(cuda, real, warp_size)
+    shuffle, leave_sum = shuffler(cuda, dtype), _summer(cuda, real, warp_size, pairs=False)
     zero, real_zero = dtype.type(0), real.type(0)
 
     @kernel
@@ -88,7 +88,8 @@ def _product(cuda: Cuda, dtype: DType, warp_size: int) -> Function:
             if row < rows:
                 entry, stop = starts[row] + lane, starts[row + 1]
                 while entry < stop:
-                    total += values[entry] * operand[columns[entry]]
+                    at = np.uint64(entry)
+                    total += values[at] * operand[np.uint32(columns[at])]
                     entry += lanes
             for step in range(lane_bits):
                 total += shuffle(total, 1 << step)
@@ -97,7 +98,7 @@ def _product(cuda: Cuda, dtype: DType, warp_size: int) -> Function:
                 total = scaled(total, vectors, scale, i)
                 dot += real_dot(vectors[source, i], total)
                 vectors[target, i] = vectors[target, i] + total if numbers.size else total
-        leave_sums(partials, dot, real_zero)
+        leave_sum(partials, dot, real_zero)
 
     return product
 
@@ -106,7 +107,8 @@ def _summing_passes(cuda: Cuda, dtype: DType, warp_size: int) -> tuple[Function,
     kernel, _ = decorators(cuda)
     real = np.finfo(dtype).dtype
     scaled, conjugate, real_dot = _arithmetic(cuda, dtype)
-    leave_sums, leave_real_sums = _summer(cuda, dtype, warp_size), _summer(cuda, real, warp_size)
+    leave_sums, leave_real_sums = (_summer(cuda, kind, warp_size, pairs=True) for kind in (dtype, real))
+    leave_real_sum = _summer(cuda, real, warp_size, pairs=False)
     zero, real_zero = dtype.type(0), real.type(0)
 
     @kernel
@@ -131,7 +133,7 @@ def _summing_passes(cuda: Cuda, dtype: DType, warp_size: int) -> tuple[Function,
                 total += weights[k] * vectors[start + k, i]
             vectors[target, i] = total
             square += real_dot(total, total)
-        leave_real_sums(partials, square, real_zero)
+        leave_real_sum(partials, square, real_zero)
 
     @kernel
     def update_residual(

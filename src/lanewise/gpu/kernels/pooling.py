@@ -2,6 +2,8 @@
 
 from typing import Any
 
+import numpy as np
+
 from lanewise.gpu.binding import Cuda
 from lanewise.gpu.kernels.dialect import Function, decorators, factory
 from lanewise.gpu.kernels.indexing import Axes, locator
@@ -69,8 +71,9 @@ def pool_windows(cuda: Cuda, reducer: Reducer) -> Function:
                 while y < bottom:
                     x = left
                     while x < right:
-                        value = decode(source[origin + z * strides[0] + y * strides[1] + x * strides[2]])
-                        state = merge(state, lift(value, (z * height.inputs + y) * width.inputs + x))
+                        at = np.uint64(origin + z * strides[0] + y * strides[1] + x * strides[2])
+                        index = (z * height.inputs + y) * width.inputs + x
+                        state = merge(state, lift(decode(source[at]), index))
                         x += width.dilation
                     y += height.dilation
                 z += depth.dilation

@@ -60,6 +60,10 @@ class Reducer:
         )
 
     @property
+    def uses_pairs(self) -> bool:
+        return self.state[1] != _UNUSED.dtype
+
+    @property
     def state(self) -> tuple[DType, DType]:
         is_float = self.working in FLOATS
         if self.needs_index or (is_float and self.kind == "prod"):

@@ -2,6 +2,8 @@
 
 from typing import Any, NamedTuple
 
+import numpy as np
+
 from lanewise.gpu.binding import Cuda
 from lanewise.gpu.kernels.blocks import block_reducer
 from lanewise.gpu.kernels.dialect import Function, decorators, factory
@@ -26,6 +28,7 @@ class Extent(NamedTuple):
     items: int
     """Of one output, in this pass."""
     splits: int
+    split_items: int
     elements: int
     """Of one output, in the first pass."""
 
@@ -36,9 +39,9 @@ def _folder(cuda: Cuda, reducer: Reducer, is_first: bool) -> Function:
     identity, lift, merge, _ = rules_of(cuda, reducer)
     locate, decode = locator(cuda), element_reader(cuda, reducer)
     if is_first:
-        read = device(lambda source, offset, index: lift(decode(source[offset]), index))
+        read = device(lambda source, at, index: lift(decode(source[np.uint64(at)]), index))
     else:
-        read = device(lambda source, offset, _: (source[0][offset], source[1][offset]))
+        read = device(lambda source, at, _: (source[0][at], source[1][at]))
 
     @device
     def fold(source: Any, origin: int, reduced: Axes, start: int, step: int, stop: int) -> State:
@@ -78,14 +81,15 @@ def reduce_by_blocks(cuda: Cuda, stage: Pass, warp_size: int) -> Function:
     kernel, _ = decorators(cuda)
     locate, rules = locator(cuda), rules_of(cuda, stage.reducer)
     fold, write = _folder(cuda, stage.reducer, stage.is_first), _writer(cuda, stage.reducer, stage.is_last)
-    reduce_block = block_reducer(cuda, rules.identity, rules.merge, warp_size)
+    reduce_block = block_reducer(cuda, rules.identity, rules.merge, warp_size, pairs=stage.reducer.uses_pairs)
 
     @kernel
     def reduce_by_blocks(source: Any, kept: Axes, reduced: Axes, extent: Extent, target: Any) -> None:
         block, threads = cuda.blockIdx.x, cuda.blockDim.x
         origin = extent.first + locate(kept, block // extent.splits)
-        start = block % extent.splits * threads + cuda.threadIdx.x
-        state = reduce_block(fold(source, origin, reduced, start, extent.splits * threads, extent.items))
+        start = block % extent.splits * extent.split_items
+        stop = min(start + extent.split_items, extent.items)
+        state = reduce_block(fold(source, origin, reduced, start + cuda.threadIdx.x, threads, stop))
         if cuda.threadIdx.x == 0:
             write(target, block, state, extent.elements)
 
@@ -94,7 +98,10 @@ def reduce_by_blocks(cuda: Cuda, stage: Pass, warp_size: int) -> Function:
 
 @factory
 def reduce_by_threads(cuda: Cuda, stage: Pass) -> Function:
-    """For outputs that lie side by side, or have few elements. States come out by split, then by output."""
+    """For outputs that lie side by side, or have few elements. States come out by split, then by output.
+
+    The splits interleave, so that a warp reads one stretch of memory even where outputs are few.
+    """
     kernel, _ = decorators(cuda)
     locate = locator(cuda)
     fold, write = _folder(cuda, stage.reducer, stage.is_first), _writer(cuda, stage.reducer, stage.is_last)

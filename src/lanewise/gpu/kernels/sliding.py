@@ -65,7 +65,7 @@ def _steps(cuda: Cuda, reducer: Reducer, stored: DType) -> _Steps:
     def add_elements(total: Total, values: Any, run: Run, start: int, stop: int) -> Total:
         state, count = total
         for i in range(start, stop):
-            x = decode(values[run[0] + i * run[1]])
+            x = decode(values[np.uint64(run[0] + i * run[1])])
             if x == x:
                 state, count = merge(state, lift(x, 0)), count + 1
         return state, count
@@ -74,7 +74,7 @@ def _steps(cuda: Cuda, reducer: Reducer, stored: DType) -> _Steps:
     def add_groups(total: Total, groups: Any, run: Run, start: int, stop: int) -> Total:
         state, count = total
         for i in range(start, stop):
-            at = run[0] + i * run[1]
+            at = np.uint64(run[0] + i * run[1])
             state, count = merge(state, (groups[0][at], groups[1][at])), count + groups[2][at]
         return state, count
 
