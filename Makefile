@@ -1,11 +1,12 @@
 PYTHON ?= python3
 VENV ?= .venv
 BIN = $(VENV)/bin
+GPU_VENV ?= .venv-gpu
 
 ARM_CPUS ?= cortex-a53 max
 ARM_TESTS ?= $(addprefix tests/,convolution engine gemm operands pooling reduction sparse/test_backend.py)
 
-.PHONY: benchmark demo test test-arm test-emulated test-packaging lint
+.PHONY: benchmark demo gpu-check gpu-compile test test-arm test-emulated test-packaging lint
 
 demo: $(VENV)/.core
 	$(BIN)/lanewise bench
@@ -23,6 +24,13 @@ test-emulated: build/emulators/arm-python $(VENV)/.test
 
 test-packaging: $(VENV)/.test
 	$(BIN)/pytest -q --slow tests/platforms/test_packaging.py
+
+gpu-compile: $(GPU_VENV)/.compile
+	$(GPU_VENV)/bin/pytest -q tests/gpu/compile_kernels.py
+
+gpu-check: $(GPU_VENV)/.check
+	LANEWISE_TEST_ON_GPU=1 $(GPU_VENV)/bin/pytest -q tests/gpu
+	$(GPU_VENV)/bin/python -m benchmarks.gpu
 
 benchmark: $(VENV)/.peers
 	$(BIN)/python -m benchmarks all
@@ -52,4 +60,16 @@ $(VENV)/.lint: $(VENV)/.test
 
 $(VENV)/.peers: $(VENV)/.test
 	$(BIN)/pip install -q --group peers --group examples
+	touch $@
+
+$(GPU_VENV)/.compile: pyproject.toml
+	$(PYTHON) -m venv $(GPU_VENV)
+	$(GPU_VENV)/bin/python -m pip install -q "pip>=25.1"
+	$(GPU_VENV)/bin/pip install -q -e ".[gpu]" --group gpu-compile
+	touch $@
+
+# The first line stops a machine with no GPU before it downloads the peers.
+$(GPU_VENV)/.check: $(GPU_VENV)/.compile
+	$(GPU_VENV)/bin/python -c "from lanewise.gpu.binding import find_cuda; find_cuda('gpu-check runs on a GPU')"
+	$(GPU_VENV)/bin/pip install -q -e ".[gpu,mpi]" --group gpu-check
 	touch $@

@@ -47,7 +47,7 @@ def block_reducer(cuda: Cuda, identity: State, merge: Function, warp_size: int, 
         return state
 
     @device
-    def reduce_block(state: State) -> State:
+    def reduce_block(state: Any) -> Any:
         firsts = cuda.shared.array(most_warps, first_type)
         seconds = cuda.shared.array(most_warps, second_type)
         state = reduce_lanes(state, halvings)
@@ -58,9 +58,8 @@ def block_reducer(cuda: Cuda, identity: State, merge: Function, warp_size: int, 
                 firsts[warp], seconds[warp] = state
             cuda.syncthreads()
             if warp == 0:
-                state = reduce_lanes(
-                    (firsts[lane], seconds[lane]) if lane < warps else identity, last_halvings
-                )
+                staged = (firsts[lane], seconds[lane]) if lane < warps else identity
+                state = reduce_lanes(staged, last_halvings)
         return state
 
     return reduce_block

@@ -126,7 +126,8 @@ def _product(real: Any) -> Rules:
         return mantissa, a[1] + b[1] + exponent
 
     def finish(state: State, _: int) -> Any:
-        return math.ldexp(state[0], np.int32(max(-4096, min(state[1], 4096))))
+        exponent: Any = np.int32(max(-4096, min(state[1], 4096)))
+        return math.ldexp(state[0], exponent)
 
     return Rules((real(1), np.int64(0)), lift, merge, finish)
 
