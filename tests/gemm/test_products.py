@@ -208,3 +208,21 @@ def test_products_of_many_blocks(left, right, shape):
     a, b = random_array(rng, shape[:2], left), random_array(rng, shape[1:], right)
     assert_product(lw.matmul(a, b), a, b)
     assert_product(lw.matmul(a, lw.pack(b)), a, b)
+
+
+@pytest.mark.parametrize(("left", "right"), [("float32", "float32"), ("uint8", "int8")])
+@pytest.mark.parametrize(
+    ("a_shape", "b_shape"),
+    [
+        ((20_001, 3), (3, 3)),
+        ((1001, 8), (8, 32)),
+        ((3001, 3, 3), (3001, 3, 3)),
+        ((7, 211, 4, 4), (211, 4, 16)),
+    ],
+)
+def test_many_short_sums(left, right, a_shape, b_shape):
+    rng = np.random.default_rng(13)
+    a, b = random_array(rng, a_shape, left), random_array(rng, b_shape, right)
+    for threads in (1, 3):
+        with lw.Context(threads=threads):
+            assert_product(lw.matmul(scattered(rng, a), scattered(rng, b)), a, b)

@@ -11,7 +11,10 @@ from lanewise.runtime import cache_sizes
 
 _TASKS_PER_THREAD = 12
 _SHORTEST_TASK_CYCLES = 6_000
+_BLOCK_CYCLES = 150
 _LONGEST_TASK_CYCLES = 40_000_000
+_SHORTEST_CALL_CYCLES = 2_000
+_MOST_STACKED_TILES = 12
 _STREAMED_DEPTH = 16
 _SHORTEST_SPLIT_DEPTH = 4096
 _MOST_SPLITS = 256
@@ -43,9 +46,8 @@ class Problem(NamedTuple):
             self.rows * max(self.columns, 16),
             self.rows * self.left_bytes + self.columns * self.right_bytes,
         )
-        return self.batches * max(
-            area * (self.depth / self.products_per_cycle + 0.2), edges * self.depth / 16
-        )
+        work = max(area * (self.depth / self.products_per_cycle + 0.2), edges * self.depth / 16)
+        return self.batches * (work + _BLOCK_CYCLES)
 
 
 class BlockMap(NamedTuple):
@@ -63,6 +65,8 @@ class BlockMap(NamedTuple):
     """A strip passes over this many columns of the block before the next strip starts."""
     tile_columns: int
     """Of one call of the tile routine."""
+    task_blocks: int
+    """More than one for a batch of small matrices."""
 
 
 def _parts(total: int, part: int) -> int:
@@ -72,6 +76,12 @@ def _parts(total: int, part: int) -> int:
 def _even_part(total: int, largest: int, multiple: int = 1) -> int:
     """The size of the fewest equal parts of at most `largest`."""
     return _parts(_parts(total, _parts(total, max(largest, multiple))), multiple) * multiple
+
+
+def strip_rows(tile_rows: int, tile_step_cycles: float, steps: int) -> int:
+    """Tiles that end almost as soon as they start are stacked, to share the cost of a call."""
+    stacked = _SHORTEST_CALL_CYCLES // max(1, int(tile_step_cycles * steps))
+    return tile_rows * min(max(1, stacked), _MOST_STACKED_TILES)
 
 
 def _cut_depth(problem: Problem, room_bytes: int) -> tuple[int, int]:
@@ -134,4 +144,5 @@ def map_blocks(problem: Problem, threads: int) -> BlockMap:
         _parts(strips, block_strips), column_blocks, splits,
         problem.panel_columns * (1 if by_panels else block_panels),
         problem.panel_columns * (block_panels if problem.streams_rows and block_depth < depth else 1),
+        max(1, int(_SHORTEST_TASK_CYCLES // (problem.cycles / problem.batches))),
     )  # fmt: skip

@@ -46,6 +46,8 @@ class Schedule(Record):
     splits: Value
     sweep_columns: Value
     tile_columns: Value
+    task_blocks: Value
+    blocks: Value
     panel_columns: Value
     lanes: Value
     batch_table: Pointer
@@ -92,9 +94,9 @@ class Schedule(Record):
 
 
 class _Block:
-    def __init__(self, task: Task, schedule: Schedule, arguments: Pointer, sums: Type) -> None:
+    def __init__(self, task: Task, schedule: Schedule, arguments: Pointer, sums: Type, number: Value) -> None:
         self.task, self.schedule, self.status = task, schedule, Var(0)
-        s, index = schedule, Var(task.index)
+        s, index = schedule, Var(number)
         row_block, column_block, split = (_take(index, n) for n in (s.row_blocks, s.column_blocks, s.splits))
         self.bases = batch_bases(s.batch_table, index.get(), arguments, POINTERS)
         self.first_strip = row_block * s.block_strips
@@ -240,8 +242,11 @@ def multiply_blocks(task: Task, isa: Isa, sums: Type) -> None:
     if sums.is_float:
         with when(task.phase == 1):
             leave(_add_splits(task, isa, schedule, arguments, sums))
-    block = _Block(task, schedule, arguments, sums)
-    # An empty sum still takes one pass, to write its zeros.
-    for k in loop(block.start, maximum(block.end, 1), schedule.block_depth):
-        block.multiply(k)
-    leave(block.status)
+    first, status = task.index * schedule.task_blocks, Var(0)
+    for number in loop(first, minimum(first + schedule.task_blocks, schedule.blocks)):
+        block = _Block(task, schedule, arguments, sums, number)
+        # An empty sum still takes one pass, to write its zeros.
+        for k in loop(block.start, maximum(block.end, 1), schedule.block_depth):
+            block.multiply(k)
+        status.set(status | block.status)
+    leave(status)

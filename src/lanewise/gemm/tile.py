@@ -83,6 +83,13 @@ class _Call:
     def left_rows(self, count: int) -> list[Pointer]:
         return [self.left.offset_bytes(row * self.left_stride).opaque() for row in range(count)]
 
+    def strips(self, height: int) -> Iterator["_Call"]:
+        for first in loop(0, self.rows, height):
+            strip = copy.copy(self)
+            strip.left = self.left.offset_bytes(first * self.left_stride)
+            strip.sums, strip.rows = self.sums + first * self.sums_stride, minimum(height, self.rows - first)
+            yield strip
+
     def panels(self, width: int) -> Iterator["_Call"]:
         """Loops over the columns of a right operand that is read in place by rows."""
         for first in loop(0, self.columns, width):
@@ -182,13 +189,8 @@ def _multiply_by_columns(isa: Isa, arithmetic: Arithmetic, right: Right, call: _
         call.write([[from_scalars([fold_lanes(v.get(), Value.__add__) for v in row])] for row in sums], first)
 
 
-@routine
-def multiply_tile(parameters: Parameters, isa: Isa, arithmetic: Arithmetic, right: Right, sums: Type) -> None:
-    """Writes or adds up to a tile's rows by a panel's columns of sums, in whole vectors.
-
-    A right operand that is read in place may have any number of columns.
-    """
-    call, tile = _Call(parameters, arithmetic, right, sums), arithmetic.tile(isa)
+def _multiply_strip(isa: Isa, arithmetic: Arithmetic, right: Right, call: _Call) -> None:
+    tile = arithmetic.tile(isa)
     for rows in switch(call.rows, range(1, tile.rows + 1)):
         if right.order == "columns":
             _multiply_by_columns(isa, arithmetic, right, call, rows)
@@ -197,3 +199,13 @@ def multiply_tile(parameters: Parameters, isa: Isa, arithmetic: Arithmetic, righ
             vector_count = ceil_div(panel.columns, isa.lanes(arithmetic.accumulator))
             for vectors in switch(vector_count, range(1, tile.vectors + 1)):
                 _multiply_by_rows(isa, arithmetic, right, panel, rows, vectors)
+
+
+@routine
+def multiply_tile(parameters: Parameters, isa: Isa, arithmetic: Arithmetic, right: Right, sums: Type) -> None:
+    """Writes or adds rows by one panel's columns of sums, in whole vectors.
+
+    A right operand that is read in place may have any number of columns.
+    """
+    for strip in _Call(parameters, arithmetic, right, sums).strips(arithmetic.tile(isa).rows):
+        _multiply_strip(isa, arithmetic, right, strip)
