@@ -30,7 +30,7 @@ def onnx_contestant(name, nodes, inputs, constants, convert=as_numpy, check=None
     """A graph from `inputs` to "y". Weights belong in `constants`: only those are packed ahead."""
 
     def prepare():
-        runner = session(_serialised_model(nodes, inputs, constants))
+        runner = session(serialised_model(nodes, inputs, constants))
         [result] = runner.run(None, inputs)
         result = np.zeros_like(result)
         binding = runner.io_binding()
@@ -47,7 +47,7 @@ def onnx_contestant(name, nodes, inputs, constants, convert=as_numpy, check=None
     return Contestant(name, prepare, convert, reuses_output=True, check=check, obeys_isa=False)
 
 
-def _serialised_model(nodes, inputs, constants):
+def serialised_model(nodes, inputs, constants):
     helper = onnx.helper
     graph = helper.make_graph(
         nodes,
