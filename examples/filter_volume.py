@@ -104,11 +104,10 @@ def main():
     head, bias = fit_head(block.features(training), target)
 
     start = time.perf_counter()
-    features = block.features(noisy)
-    filtered = lw.conv(features, head, bias=bias)[0, ..., 0]
+    filtered = lw.conv(block.features(noisy), head, bias=bias)[0, ..., 0]
     print(f"Filtered {'×'.join(map(str, noisy.shape))} voxels in {time.perf_counter() - start:.2f} s.")
 
-    shown = {"input": noisy, "one feature": features[0, ..., 0], "filtered": filtered}
+    shown = {"input": noisy, "filtered": filtered}
     save_slices(arguments.picture, shown if clean is None else shown | {"without noise": clean})
     print(f"Saved {arguments.picture}.")
     if clean is not None:

@@ -13,11 +13,12 @@ from lanewise.cli.bench.row import Row, Trial
 
 
 def rows() -> Iterator[Row]:
-    yield Row("conv float32 56², 64→64, 3×3", lambda: _conv((56, 56), 64, np.float32))
-    yield Row("conv float32 32³, 32→32, 3×3×3", lambda: _conv((32, 32, 32), 32, np.float32))
-    yield Row("conv int8 56², 64→64, 3×3", lambda: _conv((56, 56), 64, np.int8))
-    yield Row("conv float32 56², 144 depthwise", lambda: _conv((56, 56), 144, np.float32, depthwise=True))
-    yield Row("max_pool float32 112², 64, 3×3/2", lambda: _max_pool((112, 112), 64))
+    yield Row("conv float32 3×3, 56²×64", lambda: _conv((56, 56), 64, np.float32))
+    yield Row("conv float32 3×3, 56²×64, direct", lambda: _conv((56, 56), 64, np.float32, direct=True))
+    yield Row("conv float32 3×3×3, 32³×32", lambda: _conv((32, 32, 32), 32, np.float32))
+    yield Row("conv int8 3×3, 56²×64", lambda: _conv((56, 56), 64, np.int8, direct=True))
+    yield Row("conv depthwise 3×3, 56²×144", lambda: _conv((56, 56), 144, np.float32, groups=144))
+    yield Row("max_pool 3×3, stride 2, 112²×64", lambda: _max_pool((112, 112), 64))
 
 
 def _whole_numbers(shape: tuple[int, ...], dtype: type) -> NDArray[Any]:
@@ -33,14 +34,14 @@ def _taps(x: NDArray[Any], stride: int = 1, fill: float = 0) -> Iterator[tuple[A
         yield tap, padded[:, *(slice(first, first + size, stride) for first, size in zip(tap, sizes))]
 
 
-def _conv(sizes: tuple[int, ...], channels: int, dtype: type, depthwise: bool = False) -> Trial:
-    groups = channels if depthwise else 1
+def _conv(sizes: tuple[int, ...], channels: int, dtype: type, groups: int = 1, direct: bool = False) -> Trial:
+    """Only a direct convolution does all of its multiplications, so only that is set against the limit."""
     x = _whole_numbers((1, *sizes, channels), dtype)
     w = _whole_numbers((*[3] * len(sizes), channels // groups, channels), dtype)
     packed, widened = lw.pack_filter(w, groups=groups), w.astype(np.float32)
-    times, ops = np.multiply if depthwise else np.matmul, 2 * math.prod(sizes) * w.size
+    times, ops = np.multiply if groups > 1 else np.matmul, 2 * math.prod(sizes) * w.size * direct
     return Trial(
-        lambda: lw.conv(x, packed, padding=1),
+        lambda: lw.conv(x, packed, padding=1, algorithm="direct" if direct else "auto"),
         lambda: sum(times(view, widened[tap]) for tap, view in _taps(x)),
         tolerance=1e-5 if dtype is np.float32 else 0,
         float32_ops=ops if dtype is np.float32 else 0,
