@@ -15,6 +15,7 @@ from support.gpu import DTYPES, OPS, Foreign, values
 
 import lanewise as lw
 from lanewise.gpu import kernels
+from lanewise.gpu.arrays import as_cuda_array
 from lanewise.gpu.solver import GpuBackend
 from lanewise.sparse.backend import LocalRows
 
@@ -144,6 +145,11 @@ def test_each_function_in_each_dtype(dtype):
         lw.move_sum(put(1100, dtype), 1100)
 
     compiled(work, doubles=True)
+
+
+def test_an_array_of_numba_names_its_gpu():
+    with driverless():
+        assert as_cuda_array("x", put(8)[2:]).device == 0
 
 
 def test_empty_arrays():

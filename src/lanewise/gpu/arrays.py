@@ -31,7 +31,7 @@ class CudaArray:
     names_stream: bool
     """Before version 3 of the interface, which PyTorch does not speak, that may be any stream."""
     device: int | None
-    """None if the array does not say, as Numba's do not."""
+    """None if the array does not say, which stands for the current GPU."""
 
     @property
     def size(self) -> int:
@@ -86,6 +86,8 @@ def as_cuda_array(name: str, given: Any) -> CudaArray:
 
 
 def _device_number(name: str, given: Any) -> int | None:
+    if hasattr(given, "gpu_data"):  # Numba's arrays, and so our results, speak no DLPack
+        return int(given.gpu_data.context.device.id)
     if not hasattr(given, "__dlpack_device__"):
         return None
     kind, number = given.__dlpack_device__()
