@@ -142,7 +142,7 @@ def run_step(kernel, items, x, warp_size):
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
-    parser.add_argument("folder", nargs="?", type=Path, default=Path("reduction_steps"))
+    parser.add_argument("folder", nargs="?", type=Path, default=Path("build/reduction_steps"))
     parser.add_argument("--warp-size", type=int, choices=[32, 64], default=32)
     arguments = parser.parse_args()
     arguments.folder.mkdir(parents=True, exist_ok=True)

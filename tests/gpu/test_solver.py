@@ -80,7 +80,7 @@ def test_solves_at_awkward_lengths(each_warp, length):
         assert_solves_as_on_cpu(easy_matrix(length, hermitian=hermitian), rtol=1e-3)
 
 
-def test_a_solve_over_several_blocks(gpu, monkeypatch):
+def test_a_solve_over_several_blocks(each_warp, monkeypatch):
     if ON_GPU:
         return assert_solves_as_on_cpu(laplacian(60))
     monkeypatch.setattr(solver, "MOST_BLOCKS", 2)

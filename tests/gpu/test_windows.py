@@ -101,7 +101,8 @@ def test_moving_along_each_axis(each_warp, small_tiles, axis):
 
 
 @pytest.mark.parametrize(
-    ("shape", "window"), [((150,), 70)] + [((9001, 37), w) for w in (3, 1024, 1025, 9001)] * ON_GPU
+    ("shape", "window"),
+    [((1100,), 1024), ((1100,), 1025)] + [((9001, 37), w) for w in (3, 1024, 1025, 9001)] * ON_GPU,
 )
 def test_wide_windows(gpu, shape, window):
     for x in (with_gaps(shape, "f8"), np.asfortranarray(with_gaps(shape))):
