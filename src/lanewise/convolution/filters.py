@@ -65,6 +65,11 @@ class Filter:
         return spread.ravel()
 
 
+def chosen_taps(values: Array, taps: tuple[range, ...]) -> Array:
+    """A view of arranged values. Each range runs to one end of the filter, or is empty."""
+    return values[:, *(slice(chosen.start, None, chosen.step) if chosen else slice(0) for chosen in taps)]
+
+
 def _arranged(given: Array, groups: int, layout: Layout, transposed: bool) -> Array:
     last = given.transpose(filter_order(given.ndim, layout))
     *kernel, per_group, whole = last.shape

@@ -8,7 +8,6 @@ from numpy.typing import ArrayLike, DTypeLike
 
 from lanewise.convolution.filters import Filter, PackedFilter
 from lanewise.convolution.plan import Algorithm, Plan, make_plan
-from lanewise.convolution.problem import REDO_DIRECTLY
 from lanewise.epilogue.arguments import Activation, Clamp, Epilogue, Product
 from lanewise.epilogue.recipe import NEEDS_WIDER_SUMS
 from lanewise.epilogue.requantize import FixedPoint, Requantize
@@ -215,7 +214,7 @@ def _check_and_run(
     )
     key = (settings, geometry, transposed, signature(x), signature(w), natural, epilogue.key)
 
-    def run(algorithm: Algorithm, wide: bool) -> tuple[Plan, Array]:
+    def run(wide: bool) -> tuple[Plan, Array]:
         target = out if direct else None
         variant = (key, signature(target), algorithm, wide)
         plan = _plans.get(variant) or _plans.remember(
@@ -239,18 +238,18 @@ def _check_and_run(
         arrays = (result, scale, zero, filter.scale, filter.zero_point, *epilogue.arrays, values)
         for launch, form, _ in plan.passes:
             status |= launch(*arrays, *filter.form(settings, form))
-        if status & (NEEDS_WIDER_SUMS | REDO_DIRECTLY):
-            return run("direct", bool(status & NEEDS_WIDER_SUMS))
+        if status & NEEDS_WIDER_SUMS:
+            return run(wide=True)
         if status:
             advice = "; pass dtype=np.int64" if epilogue.requantize is None and plan.dtype == np.int32 else ""
             fitting = "int64" if plan.dtype == np.int64 else "int32"
             raise OverflowError(f"a sum of this convolution does not fit {fitting}{advice}")
-        if shortcut and (direct or out is None) and not wide and algorithm == asked:
+        if shortcut and (direct or out is None) and not wide:
             _shortcuts.remember(shortcut, plan)
         return plan, result
 
-    asked: Algorithm = "direct" if transposed else window[-1]
-    plan, result = run(asked, wide=False)
+    algorithm: Algorithm = "direct" if transposed else window[-1]
+    plan, result = run(wide=False)
     if out is not None and not direct:
         out[...] = result
         result = out

@@ -2,8 +2,10 @@
 
 from typing import Literal, NamedTuple
 
+from lanewise.convolution.depthwise.plan import plan_depthwise
 from lanewise.convolution.direct.plan import plan_direct
 from lanewise.convolution.filters import Filter
+from lanewise.convolution.planar.plan import plan_planar
 from lanewise.convolution.problem import Pass, Problem, split_transposed
 from lanewise.convolution.winograd.plan import plan_winograd
 from lanewise.epilogue.arguments import Epilogue, Product
@@ -27,7 +29,12 @@ class Plan(NamedTuple):
 
 
 def choose_method(settings: Settings, problem: Problem, algorithm: Algorithm) -> Pass:
-    return (algorithm == "auto" and plan_winograd(settings, problem)) or plan_direct(settings, problem)
+    return (
+        plan_depthwise(settings, problem)
+        or (algorithm == "auto" and plan_winograd(settings, problem))
+        or plan_planar(settings, problem)
+        or plan_direct(settings, problem)
+    )
 
 
 def make_plan(
@@ -77,7 +84,7 @@ def make_plan(
     if 0 in shape:
         passes = []
     elif transposed:
-        passes = [plan_direct(settings, phase) for phase in split_transposed(problem)]
+        passes = [choose_method(settings, phase, "direct") for phase in split_transposed(problem)]
     else:
         passes = [choose_method(settings, problem, algorithm)]
     return Plan(tuple(passes), shape, dtype, geometry.groups, geometry.layout, channel_axis)

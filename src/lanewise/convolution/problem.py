@@ -9,11 +9,18 @@ from typing import NamedTuple
 from lanewise.convolution.filters import Form
 from lanewise.epilogue.arguments import Epilogue, Product
 from lanewise.epilogue.recipe import Slot, Strided
+from lanewise.gemm.method import Method, float_method, integer_method
+from lanewise.isa import Isa
 from lanewise.operands.dtypes import DType
 from lanewise.operands.windows import Axis, Layout
+from lanewise.runtime import Settings
 
-REDO_DIRECTLY = 4
-"""A status bit, beside the epilogue's: the call is repeated with `algorithm="direct"`."""
+_MULTIPLIES_PER_NANOSECOND = 6
+"""Of whole vectors."""
+_FINISHING_MULTIPLIES = 8
+_MOST_TASK_MULTIPLIES = 1 << 24
+_LEAST_TASK_MULTIPLIES = 1 << 13
+_TASKS_PER_THREAD = 4
 
 
 @dataclass(frozen=True)
@@ -48,6 +55,32 @@ class Problem:
     @property
     def pixels(self) -> int:
         return self.batch * math.prod(axis.outputs for axis in self.axes)
+
+    @property
+    def is_depthwise(self) -> bool:
+        return self.groups > 1 and self.group_inputs == self.group_outputs == 1
+
+    def pixel_stride(self, slot: Slot) -> int:
+        """Along the innermost axis that has several outputs."""
+        sizes = (self.batch, *(axis.outputs for axis in self.axes))
+        return next((self.slots[slot].strides[n] for n in (3, 2, 1, 0) if sizes[n] > 1), 0)
+
+    def method(self, isa: Isa) -> Method:
+        if self.product == "float":
+            return float_method(self.natural, self.slots[Slot.OUT].dtype)
+        has_zero_points = Slot.LEFT_ZERO in self.slots, Slot.RIGHT_ZERO in self.slots
+        return integer_method(isa, (self.x.dtype, self.w_dtype), has_zero_points, self.depth, self.wide)
+
+    def share(self, settings: Settings, pixel_vectors: float, steps: int) -> tuple[int, int]:
+        """The threads that pay, and the least tasks that keep them level and each task short."""
+        multiplies = self.pixels * pixel_vectors * (steps + _FINISHING_MULTIPLIES)
+        threads = settings.threads_for(multiplies / _MULTIPLIES_PER_NANOSECOND)
+        each = (
+            min(_TASKS_PER_THREAD, math.ceil(multiplies / threads / _LEAST_TASK_MULTIPLIES))
+            if threads > 1
+            else 1
+        )
+        return threads, max(threads * each, math.ceil(multiplies / _MOST_TASK_MULTIPLIES))
 
 
 class Pass(NamedTuple):

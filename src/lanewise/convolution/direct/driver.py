@@ -5,8 +5,10 @@ staging, tile and epilogue routines are called by address, so one driver serves 
 """
 
 from collections.abc import Iterator
+from typing import NamedTuple
 
-from lanewise.convolution.direct.patch import patch_axes
+from lanewise.convolution.patch import Box, take_position
+from lanewise.convolution.slots import place_slots
 from lanewise.epilogue.recipe import Slot
 from lanewise.isa import Isa
 from lanewise.jit import (
@@ -17,6 +19,7 @@ from lanewise.jit import (
     Var,
     call,
     choose,
+    constant,
     i64,
     iota,
     leave,
@@ -33,13 +36,7 @@ from lanewise.runtime import Task, kernel
 
 X, PANELS, COLUMN_TOTALS, POINTERS = range(len(Slot), len(Slot) + 4)
 """The kernel's pointer arguments, after the epilogue's."""
-TURNED = {
-    Slot.LEFT_SCALE: Slot.RIGHT_SCALE,
-    Slot.LEFT_ZERO: Slot.RIGHT_ZERO,
-    Slot.RIGHT_SCALE: Slot.LEFT_SCALE,
-    Slot.RIGHT_ZERO: Slot.LEFT_ZERO,
-}
-"""Where the result's pixels are contiguous, the epilogue takes channels as rows, so the operands swap."""
+SHARE_BITS = 8
 _WORDS_AT_ONCE = 4
 
 
@@ -48,8 +45,7 @@ class Schedule(Record):
     """A `PatchAxis` for each of batch, depth, height and width."""
     joined_axes: Value
     """So many axes outward of the width continue its lines, in every array of the epilogue."""
-    slot_strides: Pointer
-    """For each slot: its origin, then its stride along each axis, a row of the table apart."""
+    slot_table: Pointer
     groups: Value
     group_columns: Value
     column_blocks: Value
@@ -74,6 +70,14 @@ class Schedule(Record):
     tile: Value
     last_tile: Value
     """For a group's last panel, which may be narrower."""
+    finishing_tile: Value
+    last_finishing_tile: Value
+    """Null unless whole tiles, of `tile_rows`, run their own epilogue, `fused_pixels` at a call."""
+    tile_rows: Value
+    fused_pixels: Value
+    ahead_step: Value
+    ahead_share: Value
+    """The bytes of the next weights that a tile fetches in each step; and a pixel, with `SHARE_BITS`."""
     totals_tile: Value
     """Null unless the epilogue needs each window's total. Its weights are `ones`."""
     ones: Pointer
@@ -86,13 +90,12 @@ class Schedule(Record):
     """These four are in the thread's scratch, which starts with the sums."""
 
 
-def _take(index: Var, count: Value) -> Value:
-    """Split the fastest-varying position off a flat index. Most counts are one, and division is slow."""
-    position = Var(0)
-    with when(count > 1):
-        position.set(index % count)
-        index.set(index // count)
-    return position.get()
+class _Panel(NamedTuple):
+    column: Value
+    """Within the block."""
+    is_last: Value
+    arguments: tuple[Value | Pointer, ...]
+    """Those that every tile starts with."""
 
 
 class _Block:
@@ -100,24 +103,21 @@ class _Block:
         self, task: Task, isa: Isa, s: Schedule, arguments: Pointer, sums: Type, turned: bool
     ) -> None:
         self.task, self.isa, self.schedule, self.turned, self.status = task, isa, s, turned, Var(0)
-        self.arguments, self.axes, index = arguments.cast(i64), patch_axes(s.axes), Var(task.index)
-        self.column = _take(index, s.column_blocks) * s.block_columns
+        self.arguments, index = arguments.cast(i64), Var(task.index)
+        self.column = take_position(index, s.column_blocks) * s.block_columns
         self.columns = minimum(s.block_columns, s.group_columns - self.column)
         self.patch_number = where(s.depthwise != 0, task.index, index.get())
-        self.group = _take(index, s.groups)
-        places = [_take(index, axis.boxes) for axis in reversed(self.axes)][::-1]
-        self.firsts, self.counts = [], []
-        for axis, place in zip(self.axes, places):
-            first, stop = Var(0), Var(axis.outputs)
-            with when(axis.boxes > 1):
-                first.set(place * axis.outputs // axis.boxes)
-                stop.set((place + 1) * axis.outputs // axis.boxes)
-            self.firsts.append(first.get())
-            self.counts.append(stop - first)
+        self.group = take_position(index, s.groups)
+        self.box = Box(s.axes, index)
+        self.axes, self.firsts, self.counts = self.box.axes, self.box.firsts, self.box.counts
         self.sums, self.bases = task.private.cast(sums), stack(i64, len(Slot))
         self.window_offsets = (task.private + s.window_offsets_offset).cast(i64)
         self.window_totals = (task.private + s.totals_offset).cast(i64)
         self.padded_columns = (s.group_columns + s.lanes - 1) & -s.lanes
+        self.first_output = self.group * s.group_columns + self.column
+        self.column_totals = self.argument(COLUMN_TOTALS).cast(i64) + (
+            self.group * self.padded_columns + self.column
+        )
         channel = self.group * s.group_inputs + self.column * s.depthwise
         self.x = self.argument(X) + channel * s.channel_stride
         in_place = self.x + sum(
@@ -136,22 +136,10 @@ class _Block:
             memo[0] = self.patch_number + 1
             self._list_windows()
             with when(s.stage != 0):
-                box = stack(i64, 2 * len(self.axes))
-                for n, (first, count) in enumerate(zip(self.firsts, self.counts)):
-                    box[2 * n], box[2 * n + 1] = first, count
                 channels = where(s.depthwise != 0, self.columns, s.group_inputs)
                 zero_points = self.argument(Slot.LEFT_ZERO)
-                call(
-                    s.stage,
-                    s.axes,
-                    box,
-                    self.x,
-                    zero_points,
-                    self.origin,
-                    channels,
-                    s.channel_stride,
-                    s.zero_point_stride,
-                )
+                source = (s.axes, self.box.bounds, self.x, zero_points)
+                call(s.stage, *source, self.origin, channels, s.channel_stride, s.zero_point_stride)
             with when(s.totals_tile != 0):
                 self._total_windows()
 
@@ -172,10 +160,9 @@ class _Block:
         for first in loop(0, pixels, s.chunk_pixels):
             count = minimum(s.chunk_pixels, pixels - first)
             for step, steps in self.depth_blocks():
-                call(
-                    s.totals_tile, self.origin, self.window_offsets + first, count, s.step_offsets + step * 8,
-                    steps, s.ones + step * s.lanes * s.lane_bytes, self.sums, s.sums_stride, step, s.ones, 0,
-                )  # fmt: skip
+                windows = (self.origin, self.window_offsets + first, count, s.step_offsets + step * 8, steps)
+                ones = s.ones + step * s.lanes * s.lane_bytes
+                call(s.totals_tile, *windows, ones, ones, 0, self.sums, s.sums_stride, step)
             for pixel in loop(count):
                 self.window_totals[first + pixel] = self.sums[pixel * s.sums_stride].to(i64)
 
@@ -196,59 +183,58 @@ class _Block:
         for image in loop(outer[0]):
             for d in loop(outer[1]):
                 for h in loop(outer[2]):
-                    self._place_bases([first + n for first, n in zip(self.firsts, (image, d, h, 0))])
+                    position = [first + n for first, n in zip(self.firsts, (image, d, h, 0))]
+                    place_slots(self.bases, self.arguments, s.slot_table, position, self.turned)
                     yield pixel.get(), length
                     pixel.set(pixel + length)
 
-    def _place_bases(self, position: list[Value]) -> None:
-        table = self.schedule.slot_strides.cast(i64)
-        for slot in Slot:
-            offset = sum((at * table[n * len(Slot) + slot] for n, at in enumerate(position, 1)), table[slot])
-            self.bases[TURNED.get(slot, slot) if self.turned else slot] = self.arguments[slot] + offset
-
-    def chunks(self, length: Value) -> Iterator[tuple[Value, Value]]:
+    def chunks(self, start: Value, length: Value) -> Iterator[tuple[Value, Value]]:
         """A short last one joins the one before."""
-        most, done = self.schedule.chunk_pixels, Var(0)
+        most, done = self.schedule.chunk_pixels, Var(start)
         for _ in repeat_while(lambda: done < length):
             count = where(2 * (length - done) <= 3 * most, length - done, most)
             yield done.get(), count
             done.set(done + count)
 
-    def multiply(self, step: Value, steps: Value, pixel: Value, count: Value, sums: Pointer) -> None:
+    def _panels(self, step: Value, steps: Value, pixel: Value, count: Value) -> Iterator[_Panel]:
         s = self.schedule
         for column in loop(0, self.columns, s.panel_columns):
             first = self.column + column
             width = minimum(s.panel_columns, self.padded_columns - first)
             place = ((self.group * self.padded_columns + first) * s.steps + step * width) * s.lane_bytes
             panel = self.argument(PANELS) + place
-            tile = where(first + width == self.padded_columns, s.last_tile, s.tile)
+            # The next weights lie right after this block's. Each pixel fetches its share of them.
+            ahead = panel + steps * (self.columns * s.lane_bytes + (pixel * s.ahead_share >> SHARE_BITS))
             origin = self.origin + column * s.depthwise * s.lane_bytes
-            call(
-                tile, origin, self.window_offsets + pixel, count, s.step_offsets + step * 8, steps,
-                panel, sums + column, s.sums_stride, step, panel, 0,
+            windows = (origin, self.window_offsets + pixel, count, s.step_offsets + step * 8, steps)
+            yield _Panel(column, first + width == self.padded_columns, (*windows, panel, ahead, s.ahead_step))
+
+    def multiply(self, step: Value, steps: Value, pixel: Value, count: Value, sums: Pointer) -> None:
+        s = self.schedule
+        for column, is_last, arguments in self._panels(step, steps, pixel, count):
+            call(where(is_last, s.last_tile, s.tile), *arguments, sums + column, s.sums_stride, step)
+
+    def multiply_and_finish(self, pixel: Value, place_in_run: Value, count: Value) -> None:
+        s = self.schedule
+        for column, is_last, arguments in self._panels(constant(i64, 0), s.steps, pixel, count):
+            status = call(
+                where(is_last, s.last_finishing_tile, s.finishing_tile), *arguments,
+                s.epilogue_constants, self.bases, place_in_run, self.first_output + column,
+                self.columns - column, self.window_totals + pixel, self.column_totals + column,
             )  # fmt: skip
+            self.status.set(self.status | status)
 
     def finish(self, pixel: Value, place_in_run: Value, count: Value, sums: Pointer) -> None:
-        s = self.schedule
-        channel, window_totals = self.group * s.group_columns + self.column, self.window_totals + pixel
-        column_totals = self.argument(COLUMN_TOTALS).cast(i64) + (
-            self.group * self.padded_columns + self.column
-        )
+        s, stride = self.schedule, self.schedule.sums_stride
+        sides = [
+            (place_in_run, count, self.window_totals + pixel),
+            (self.first_output, self.columns, self.column_totals),
+        ]
         if self.turned:
-            sums, stride = self._turn(sums, count)
-            block = (sums, stride, channel, place_in_run, self.columns, count, column_totals, window_totals)
-        else:
-            block = (
-                sums,
-                s.sums_stride,
-                place_in_run,
-                channel,
-                count,
-                self.columns,
-                window_totals,
-                column_totals,
-            )
-        self.status.set(self.status | call(s.finish, s.epilogue_constants, self.bases, *block))
+            (sums, stride), sides = self._turn(sums, count), sides[::-1]
+        firsts, counts, totals = zip(*sides)
+        status = call(s.finish, s.epilogue_constants, self.bases, sums, stride, *firsts, *counts, *totals)
+        self.status.set(self.status | status)
 
     def _turn(self, sums: Pointer, count: Value) -> tuple[Pointer, Value]:
         s, side = self.schedule, self.isa.lanes(sums.type)
@@ -268,7 +254,12 @@ def convolve_boxes(task: Task, isa: Isa, sums: Type, turned: bool) -> None:
     block.prepare()
     for step, steps in block.depth_blocks():
         for first, length in block.runs():
-            for done, count in block.chunks(length):
+            fused = Var(0)
+            with when(s.finishing_tile != 0):
+                fused.set(length - length % s.tile_rows)
+                for done in loop(0, fused, s.fused_pixels):
+                    block.multiply_and_finish(first + done, done, minimum(s.fused_pixels, fused - done))
+            for done, count in block.chunks(fused.get(), length):
                 # With one depth block, every chunk's sums use the same place.
                 place = block.sums + where(s.block_steps < s.steps, (first + done) * s.sums_stride, 0)
                 block.multiply(step, steps, first + done, count, place)

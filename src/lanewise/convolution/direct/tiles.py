@@ -4,15 +4,19 @@ Two tables of byte offsets stand in for an unfolded input. One says where each p
 other where each step of the sum lies within a window.
 """
 
+from lanewise.epilogue.finish import Finisher
+from lanewise.epilogue.recipe import Constants, Recipe, Slot
 from lanewise.gemm.arithmetic import Arithmetic
 from lanewise.gemm.tile import accumulate_step, new_sums
-from lanewise.isa import Isa
+from lanewise.isa import Isa, Tile
 from lanewise.jit import (
     Parameters,
     Type,
+    Value,
     Var,
     ceil_div,
     i64,
+    leave,
     loop,
     otherwise,
     repeat_while,
@@ -21,8 +25,9 @@ from lanewise.jit import (
     when,
 )
 
-_MOST_ROWS = 10
+_MOST_ROWS = 8
 """Each row's address takes a general register."""
+_LINE_BYTES = 64
 
 
 def tile_rows(isa: Isa, arithmetic: Arithmetic, vectors: int) -> int:
@@ -31,45 +36,61 @@ def tile_rows(isa: Isa, arithmetic: Arithmetic, vectors: int) -> int:
     return max(tile.rows, min(_MOST_ROWS, tile.rows * tile.vectors // vectors))
 
 
+class _Windows:
+    """The parameters that both routines start with. If `depthwise`, each lane has its own input channel."""
+
+    def __init__(
+        self, parameters: Parameters, isa: Isa, arithmetic: Arithmetic, vectors: int, depthwise: bool
+    ) -> None:
+        self._isa, self._arithmetic, self._vectors, self._depthwise = isa, arithmetic, vectors, depthwise
+        self._origin, self._offsets, self.count = (
+            parameters.pointer(),
+            parameters.pointer(i64),
+            parameters.integer(),
+        )
+        self._step_offsets, self._steps = parameters.pointer(i64), parameters.integer()
+        self._panel = parameters.pointer(arithmetic.right)
+        self._ahead, self._ahead_step, self._fetched = parameters.pointer(), parameters.integer(), Var(0)
+
+    def sums(self, first: Value, rows: int) -> list[list[Var]]:
+        isa, arithmetic, vectors = self._isa, self._arithmetic, self._vectors
+        width = isa.lanes(arithmetic.accumulator) * arithmetic.group
+        windows = [(self._origin + self._offsets[first + row]).opaque() for row in range(rows)]
+        sums = new_sums(isa, arithmetic, rows, vectors)
+        ahead = (self._ahead + self._fetched).opaque()
+        self._fetched.set(self._fetched + self._steps * self._ahead_step)
+        for step in loop(self._steps):
+            weights = [self._panel.load((step * vectors + v) * width, width) for v in range(vectors)]
+            offset = self._step_offsets[step]
+            inputs = [(window + offset).cast(arithmetic.left) for window in windows]
+            if self._depthwise:
+                for row, row_sums in zip(inputs, sums):
+                    for v, (total, vector) in enumerate(zip(row_sums, weights)):
+                        total.set(arithmetic.accumulate(total.get(), row.load(v * width, width), vector))
+            else:
+                ahead.prefetch(step * self._ahead_step, level=2)
+                accumulate_step(isa, arithmetic, sums, inputs, weights)
+        return sums
+
+
 @routine
 def multiply_windows(
-    parameters: Parameters, isa: Isa, arithmetic: Arithmetic, vectors: int, sums_type: Type, depthwise: bool
+    parameters: Parameters, isa: Isa, arithmetic: Arithmetic, vectors: int, depthwise: bool, sums_type: Type
 ) -> None:
-    """Writes or adds the sums of `pixels` windows. If `depthwise`, each lane has its own input channel."""
-    origin, window_offsets, pixels = parameters.pointer(), parameters.pointer(i64), parameters.integer()
-    step_offsets, steps, panel = (
-        parameters.pointer(i64),
-        parameters.integer(),
-        parameters.pointer(arithmetic.right),
-    )
+    """Writes or adds the sums of any number of windows."""
+    windows = _Windows(parameters, isa, arithmetic, vectors, depthwise)
     target, target_stride, adds = parameters.pointer(sums_type), parameters.integer(), parameters.integer()
-    ahead, ahead_step = parameters.pointer(), parameters.integer()
-    lanes, most_rows = isa.lanes(arithmetic.accumulator), tile_rows(isa, arithmetic, vectors)
-    width = lanes * arithmetic.group
-    done, fetched = Var(0), Var(0)
-    for _ in repeat_while(lambda: done < pixels):
+    lanes, most_rows, done = isa.lanes(arithmetic.accumulator), tile_rows(isa, arithmetic, vectors), Var(0)
+    for _ in repeat_while(lambda: done < windows.count):
         # The last few tiles share their pixels evenly, as a low one would wait on its multiplier.
-        count, left = Var(most_rows), pixels - done
+        count, left = Var(most_rows), windows.count - done
         with when(left < 4 * most_rows):
             for tiles in switch(ceil_div(left, most_rows), range(1, 5)):
                 count.set(ceil_div(left, tiles))
         for rows in switch(count.get(), range(1, most_rows + 1)):
-            windows = [(origin + window_offsets[done + row]).opaque() for row in range(rows)]
-            sums = new_sums(isa, arithmetic, rows, vectors)
-            for step in loop(steps):
-                weights = [panel.load((step * vectors + v) * width, width) for v in range(vectors)]
-                inputs = [(window + step_offsets[step]).cast(arithmetic.left) for window in windows]
-                if depthwise:
-                    for row, row_sums in zip(inputs, sums):
-                        for v, (total, vector) in enumerate(zip(row_sums, weights)):
-                            total.set(arithmetic.accumulate(total.get(), row.load(v * width, width), vector))
-                else:
-                    ahead.prefetch(fetched, level=2)
-                    fetched.set(fetched + ahead_step)
-                    accumulate_step(isa, arithmetic, sums, inputs, weights)
             places = [
                 (target + ((done + row) * target_stride + v * lanes), total.to(sums_type))
-                for row, row_sums in enumerate(sums)
+                for row, row_sums in enumerate(windows.sums(done, rows))
                 for v, total in enumerate(row_sums)
             ]
             with when(adds != 0):
@@ -79,3 +100,30 @@ def multiply_windows(
                 for place, total in places:
                     place.store(0, total)
         done.set(done + count)
+
+
+@routine
+def finish_windows(
+    parameters: Parameters, isa: Isa, arithmetic: Arithmetic, tile: Tile, ragged: bool, recipe: Recipe
+) -> None:
+    """Whole tiles, finished from their registers, so that their stores drain while the next multiplies."""
+    rows, vectors = tile
+    windows = _Windows(parameters, isa, arithmetic, vectors, depthwise=False)
+    finisher = Finisher(isa, recipe, parameters.record(Constants), parameters.pointer())
+    first_row, first_column, column_count = parameters.integers(3)
+    row_totals, column_totals = parameters.pointer(i64), parameters.pointer(i64)
+    lanes, out = finisher.lanes, finisher.blocks[Slot.OUT]
+    counts = [*[None] * (vectors - 1), column_count - (vectors - 1) * lanes if ragged else None]
+    columns = [
+        finisher.columns(first_column + v * lanes, count, column_totals + v * lanes)
+        for v, count in enumerate(counts)
+    ]
+    for first in loop(0, windows.count, rows):
+        for row in range(rows):
+            following = out.at(first_row + first + rows + row, first_column)
+            for offset in range(0, vectors * lanes * out.first.type.bytes, _LINE_BYTES):
+                following.offset_bytes(offset).prefetch(write=True)
+        for row, row_sums in enumerate(windows.sums(first, rows)):
+            for vector_columns, total in zip(columns, row_sums):
+                vector_columns.finish(first_row + first + row, total.get(), row_totals + (first + row))
+    leave(finisher.status())

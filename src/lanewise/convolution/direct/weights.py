@@ -4,35 +4,33 @@ from typing import Literal, NamedTuple
 
 import numpy as np
 
-from lanewise.convolution.filters import Filter
+from lanewise.convolution.filters import Filter, chosen_taps
 from lanewise.gemm.packing import PanelLayout
 from lanewise.gemm.panels import pack_panels
 from lanewise.operands.dtypes import Array
 from lanewise.runtime import Settings
 
-Order = Literal["taps", "runs", "channels", "depthwise"]
+Order = Literal["taps", "runs", "channels"]
 """The order of the rows. `taps`: each tap's channels together. `runs`: the same, but where a dot product
 takes several rows at once, it may span neighbouring taps. `channels`: each channel's taps together, as
-channels-first weights lie. `depthwise`: one row for each tap, and the groups are the columns."""
+channels-first weights lie."""
 
 
 class FilterPanels(NamedTuple):
     taps: tuple[range, ...]
     order: Order
     layout: PanelLayout
+    depthwise: bool
+    """If so there is one matrix, whose columns are the groups."""
 
     def make(self, settings: Settings, filter: Filter) -> tuple[Array | None, ...]:
         values = filter.values if self.layout.group > 1 else filter.real_values(self.layout.dtype)
-        for axis, taps in enumerate(self.taps, 1):
-            values = values[(slice(None),) * axis + (slice(taps.start, None, taps.step),)]
-            values = values[(slice(None),) * axis + (slice(len(taps)),)]
-        return pack_panels(settings, self._matrices(values), self.layout)
+        values = values.swapaxes(0, 5) if self.depthwise else values
+        return pack_panels(settings, self._matrices(chosen_taps(values, self.taps)), self.layout)
 
     def _matrices(self, values: Array) -> Array:
         groups, depth, height, width, inputs, outputs = values.shape
         taps = depth * height * width
-        if self.order == "depthwise":
-            return values.reshape(groups, taps).T
         if self.order == "channels":
             return values.transpose(0, 4, 1, 2, 3, 5).reshape(groups, inputs * taps, outputs)
         runs, length = (depth * height, width * inputs) if self.order == "runs" else (taps, inputs)

@@ -1,18 +1,25 @@
 """Copying the input that a box reads into scratch: padded, channels-last, and in the multiplier's type."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from typing import Literal, NamedTuple
 
+import numpy as np
+
+from lanewise.convolution.boxes import Cut, patch_pixels
+from lanewise.convolution.problem import Problem
+from lanewise.epilogue.recipe import Slot
 from lanewise.isa import Isa
 from lanewise.jit import (
     Parameters,
     Pointer,
     Record,
+    Type,
     Value,
     Var,
     ceil_div,
     chunks,
     clip,
+    concatenate,
     constant,
     i32,
     i64,
@@ -21,24 +28,40 @@ from lanewise.jit import (
     minimum,
     otherwise,
     routine,
+    shuffle,
     stack,
     transpose,
     when,
     where,
 )
-from lanewise.operands.dtypes import DType, decode, stored_type
+from lanewise.operands.dtypes import Array, DType, decode, stored_type
 
 _LARGEST_SQUARE = 16
+_MOST_WOVEN_CHANNELS = 4
+
+Contiguous = Literal["channels", "pixels", "alternate", "neither"]
+"""What lies side by side in the source. With `alternate` it is pixels, of which every other is wanted."""
 
 
 class Staging(NamedTuple):
     source: DType
-    target: DType
+    target: Type
     shift: int
     """Added to each code."""
     has_zero_point: bool
     """It is subtracted from codes that become floats. Integer ones are padded with it."""
-    contiguous: Literal["channels", "pixels", "neither"]
+    contiguous: Contiguous
+    few_channels: int
+    """Their count, if they are so few that they are woven together in registers; else zero."""
+
+    @staticmethod
+    def of(problem: Problem, target: Type, shift: int, contiguous: Contiguous, channels: int) -> "Staging":
+        is_few = channels == 1 or (
+            channels <= _MOST_WOVEN_CHANNELS and contiguous == "pixels" and not problem.is_depthwise
+        )
+        return Staging(
+            problem.x.dtype, target, shift, Slot.LEFT_ZERO in problem.slots, contiguous, channels * is_few
+        )
 
 
 class PatchAxis(Record):
@@ -63,6 +86,58 @@ class PatchAxis(Record):
 
 def patch_axes(first: Pointer) -> list[PatchAxis]:
     return [PatchAxis(first.cast(i64) + n * len(PatchAxis._fields)) for n in range(4)]
+
+
+def axes_table(
+    cuts: Sequence[Cut], source_strides: Sequence[int], pixel_bytes: int, window_strides: Sequence[int]
+) -> Array:
+    rows = []
+    for n, cut in enumerate(cuts):
+        axis, position_stride = cut.axis, pixel_bytes * patch_pixels(cuts[n + 1 :])
+        row = PatchAxis.pack(
+            outputs=axis.outputs,
+            boxes=cut.boxes,
+            inputs=axis.inputs,
+            stride=axis.stride,
+            dilation=axis.dilation,
+            before=axis.before,
+            bands=cut.bands,
+            spacing=cut.spacing,
+            positions_per_output=cut.positions_per_output,
+            halo=cut.band_length - 1 - (cut.outputs - 1) * cut.positions_per_output,
+            source_stride=source_strides[n],
+            position_stride=position_stride,
+            band_stride=cut.band_length * position_stride,
+            window_stride=window_strides[n],
+        )
+        rows.append(row)
+    return np.concatenate(rows)
+
+
+def take_position(index: Var, count: Value) -> Value:
+    """Split the fastest-varying position off a flat index. Most counts are one, and division is slow."""
+    position = Var(0)
+    with when(count > 1):
+        position.set(index % count)
+        index.set(index // count)
+    return position.get()
+
+
+class Box:
+    """The first output and the count of outputs along each axis, of the box with this index."""
+
+    def __init__(self, axes: Pointer, index: Var) -> None:
+        self.axes, self.bounds = patch_axes(axes), stack(i64, 8)
+        places = [take_position(index, axis.boxes) for axis in reversed(self.axes)][::-1]
+        self.firsts, self.counts = [], []
+        for n, (axis, place) in enumerate(zip(self.axes, places)):
+            first, stop = Var(0), Var(axis.outputs)
+            with when(axis.boxes > 1):
+                first.set(place * axis.outputs // axis.boxes)
+                stop.set((place + 1) * axis.outputs // axis.boxes)
+            self.firsts.append(first.get())
+            self.counts.append(stop - first)
+            self.bounds[2 * n], self.bounds[2 * n + 1] = self.firsts[n], self.counts[n]
 
 
 class _Band(NamedTuple):
@@ -104,7 +179,7 @@ class _Lines:
             channels,
             channel_stride,
         )
-        self._source_type, self._type = stored_type(staging.source), stored_type(staging.target)
+        self._source_type, self._type = stored_type(staging.source), staging.target
         self._source_stride = width.source_stride * width.spacing
         self._target_stride = width.position_stride // self._type.bytes
         self._lanes = isa.vector_bytes // max(self._source_type.bytes, self._type.bytes)
@@ -119,7 +194,9 @@ class _Lines:
     def copy(self, source: Pointer, line: Pointer, start: Value, stop: Value) -> None:
         source = source.offset_bytes(start * self._source_stride).cast(self._source_type)
         target = line + start * self._target_stride
-        if self._staging.contiguous == "pixels":
+        if self._staging.few_channels:
+            self._weave(source, target, stop - start)
+        elif self._staging.contiguous == "pixels":
             self._transpose(source, target, stop - start)
         else:
             self._copy_pixels(source, target, stop - start)
@@ -130,6 +207,33 @@ class _Lines:
             return (stored ^ 0x80).to(self._type)
         value = decode(self._isa, staging.source, stored, self._type)
         return value - self._zero if staging.has_zero_point and self._type.is_float else value
+
+    def _load_pixels(self, first: Pointer, count: Value | None) -> Value:
+        lanes, contiguous = self._lanes, self._staging.contiguous
+        if contiguous == "pixels":
+            return first.load(0, lanes, count)
+        if contiguous != "alternate":
+            return first.load_strided(self._source_stride, lanes, count)
+        if count is None:
+            # The second load starts one early, as the last pixel may end the array.
+            picks = [2 * n + (2 * n >= lanes) for n in range(lanes)]
+            return shuffle(first.load(0, lanes), first.load(lanes - 1, lanes), picks)
+        low, high = minimum(2 * count - 1, lanes), maximum(2 * count - 1 - lanes, 0)
+        return shuffle(first.load(0, lanes, low), first.load(lanes, lanes, high), range(0, 2 * lanes, 2))
+
+    def _weave(self, source: Pointer, target: Pointer, pixels: Value) -> None:
+        lanes, channels = self._lanes, self._staging.few_channels
+        for pixel, rest in chunks(pixels, lanes):
+            first = source.offset_bytes(pixel * self._source_stride)
+            rows = [
+                self._convert(self._load_pixels(first.offset_bytes(c * self._channel_stride), rest))
+                for c in range(channels)
+            ]
+            joined = concatenate(rows + rows[:1] * (channels == 3))
+            for v in range(channels):
+                picks = (n % channels * lanes + n // channels for n in range(v * lanes, (v + 1) * lanes))
+                count = None if rest is None else clip(rest * channels - v * lanes, 0, lanes)
+                target.store(pixel * channels + v * lanes, shuffle(joined, joined, picks), count)
 
     def _copy_pixels(self, source: Pointer, target: Pointer, pixels: Value) -> None:
         channels, lanes = self._channels, self._lanes
@@ -173,7 +277,7 @@ class _Lines:
 
 @routine
 def stage_patch(parameters: Parameters, isa: Isa, staging: Staging) -> None:
-    """`box` holds the first output and the count of outputs along each axis. `x` is at the first channel."""
+    """`box` is the `bounds` of a `Box`. `x` is at the first channel."""
     batch, depth, height, width = patch_axes(parameters.pointer())
     box, x, zero_points, patch = parameters.pointer(i64), *(parameters.pointer() for _ in range(3))
     channels, channel_stride, zero_point_stride = parameters.integers(3)
@@ -189,7 +293,7 @@ def stage_patch(parameters: Parameters, isa: Isa, staging: Staging) -> None:
             target = patch + (image * batch.position_stride + band.offset_bytes)
             for in_depth, depth_source, depth_target in _positions(depth, box[2], box[3]):
                 for in_height, height_source, height_target in _positions(height, box[4], box[5]):
-                    line = (target + (depth_target + height_target)).cast(stored_type(staging.target))
+                    line = (target + (depth_target + height_target)).cast(staging.target)
                     copied = Var(start)
                     lines.pad(line, constant(i64, 0), start)
                     with when(in_depth & in_height & (start < stop)):

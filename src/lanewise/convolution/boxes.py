@@ -4,6 +4,10 @@ import math
 from collections.abc import Sequence
 from typing import NamedTuple
 
+import numpy as np
+
+from lanewise.convolution.problem import Problem
+from lanewise.operands.dtypes import Array
 from lanewise.operands.windows import Axis
 
 _SHORTEST_CUT_LINE = 96
@@ -55,6 +59,30 @@ class Cut(NamedTuple):
     def positions(self) -> int:
         return self.bands * self.band_length
 
+    def tap_positions(self) -> Array:
+        return np.arange(self.axis.taps) * self.positions_per_tap
+
+
+def whole_cuts(problem: Problem) -> list[Cut]:
+    """Along batch, depth, height and width."""
+    return [
+        Cut(axis._replace(taps=axis.taps or 1))
+        for axis in (Axis(problem.batch, problem.batch), *problem.axes)
+    ]
+
+
+def joined_axes(problem: Problem, cuts: Sequence[Cut]) -> int:
+    """So many axes outward of the width continue a box's lines, in every array of the epilogue."""
+    pixels = 1
+    for n in (2, 1, 0):
+        pixels *= cuts[n + 1].axis.outputs
+        is_even = all(
+            strides[n] == pixels * problem.pixel_stride(slot) for slot, (_, strides) in problem.slots.items()
+        )
+        if cuts[n + 1].boxes > 1 or not (is_even or cuts[n].axis.outputs == 1):
+            return 2 - n
+    return 3
+
 
 def box_pixels(cuts: Sequence[Cut]) -> int:
     return math.prod(cut.outputs for cut in cuts)
@@ -68,15 +96,17 @@ def box_count(cuts: Sequence[Cut]) -> int:
     return math.prod(cut.boxes for cut in cuts)
 
 
-def halved(cuts: Sequence[Cut]) -> list[Cut]:
-    """With twice the boxes, along the axis where that repeats the least input."""
+def halved(cuts: Sequence[Cut], shortest_line: int = 1) -> list[Cut]:
+    """With twice the boxes, along the axis where that repeats the least input; or the same cuts."""
 
     def along(n: int) -> list[Cut]:
         boxes = min(2 * cuts[n].boxes, cuts[n].axis.outputs)
         return [*cuts[:n], cuts[n]._replace(boxes=boxes), *cuts[n + 1 :]]
 
     def cost(n: int) -> tuple[bool, float]:
-        shortens_lines = n == len(cuts) - 1 and cuts[n].outputs < 2 * _SHORTEST_CUT_LINE
+        shortens_lines = n == 3 and cuts[n].outputs < 2 * _SHORTEST_CUT_LINE
         return shortens_lines, patch_pixels(along(n)) / box_pixels(along(n))
 
-    return along(min((n for n, cut in enumerate(cuts) if cut.outputs > 1), key=cost))
+    possible = [n for n, cut in enumerate(cuts) if cut.outputs > 1]
+    possible = [n for n in possible if n < 3 or cuts[n].axis.outputs // along(n)[n].boxes >= shortest_line]
+    return along(min(possible, key=cost)) if possible else list(cuts)

@@ -1,0 +1,1 @@
+"""Depthwise convolution of channels-last data, with a channel in each lane."""

@@ -1,0 +1,1 @@
+"""Float convolution with neighbouring pixels in the lanes, for few channels and for channels-first data."""
