@@ -26,7 +26,7 @@ CODES = {"x": lw.quantize(X), "w": lw.quantize(W)}
         ({"dilation": True}, TypeError, "dilation takes integers"),
         ({"padding": [1, (0, -1)]}, ValueError, "padding must be at least 0, not -1"),
         ({"layout": "NHWC"}, ValueError, "not 'NHWC'"),
-        ({"x": X.astype(np.complex64)}, TypeError, "complex64"),
+        ({"x": X.astype("U1")}, TypeError, "U1"),
         ({"x": X.astype(int), "w": W.astype(int)}, TypeError, "int8, uint8 or int16"),
         ({"x": np.ma.masked_array(X)}, TypeError, "masked"),
         ({"w": None}, TypeError, "w"),

@@ -16,7 +16,7 @@ _PICKLE_FORMAT = 1
 
 
 class Form(Protocol):
-    """A hashable description of how one method wants its weights laid out."""
+    """How one method wants its weights laid out. Its `repr` says all that the layout depends on."""
 
     def make(self, settings: Settings, filter: "Filter") -> tuple[Array | None, ...]: ...
 
@@ -36,14 +36,14 @@ class Filter:
         """The scale and the zero point: absent, or broadcasting against the values."""
         self.scale, self.zero_point = map(self._by_output, self.parameters)
         """Each as a scalar or along the outputs; None if it is absent or varies within a sum."""
-        self._forms: dict[Form, tuple[Array | None, ...]] = {}
+        self.forms: dict[str, tuple[Array | None, ...]] = {}
 
     @property
     def varies_within_sums(self) -> bool:
         return any(p is not None and _varies_within_sums(p) for p in self.parameters)
 
-    def form(self, settings: Settings, form: Form) -> tuple[Array | None, ...]:
-        return self._forms.get(form) or self._forms.setdefault(form, form.make(settings, self))
+    def form(self, settings: Settings, form: Form, name: str) -> tuple[Array | None, ...]:
+        return self.forms.get(name) or self.forms.setdefault(name, form.make(settings, self))
 
     def real_values(self, dtype: DType) -> Array:
         """For float arithmetic: with all but `scale` applied. Plain values keep their own dtype."""

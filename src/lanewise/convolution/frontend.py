@@ -1,14 +1,17 @@
 """`conv` and `conv_transpose`: they check their arguments, find the plan, and launch it."""
 
 from collections.abc import Hashable
+from pickle import PicklingError, dumps
 from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike, DTypeLike
 
+from lanewise.convolution.arguments import check_parameters, checked_geometry, varies_within_images
+from lanewise.convolution.by_numpy import convolve_by_numpy
 from lanewise.convolution.filters import Filter, PackedFilter
-from lanewise.convolution.plan import Algorithm, Plan, make_plan
-from lanewise.epilogue.arguments import Activation, Clamp, Epilogue, Product
+from lanewise.convolution.plan import Algorithm, Plan, Request, make_plan
+from lanewise.epilogue.arguments import Activation, Clamp, Epilogue
 from lanewise.epilogue.recipe import NEEDS_WIDER_SUMS
 from lanewise.epilogue.requantize import FixedPoint, Requantize
 from lanewise.gemm.method import classify
@@ -16,15 +19,11 @@ from lanewise.operands.dtypes import Array
 from lanewise.operands.intake import can_write_directly, check_out
 from lanewise.operands.quantized import Quantized, as_operand, parts, signature
 from lanewise.operands.windows import (
-    Geometry,
     Layout,
     Padding,
     PerAxis,
-    argument_key,
-    conv_geometry,
-    conv_transpose_geometry,
 )
-from lanewise.runtime import Plans, Settings, current_settings, fingerprinter
+from lanewise.runtime import Plans, current_settings, fingerprinter
 
 _plans: Plans[Plan] = Plans()
 _shortcuts: Plans[Plan] = Plans()
@@ -107,149 +106,83 @@ def _convolve(
     requantize: Any,
     out: Any,
 ) -> Any:
-    """A call like an earlier one goes straight to its kernels."""
+    """A call like an earlier one goes straight to its kernels. It is written out, as calls cost time."""
     settings, packed = current_settings(), type(w) is PackedFilter
     values, scale, zero = x._parts if type(x) is Quantized else (x, None, None)
-    weights = _NOTHING if packed else parts(w)
-    added = residual._parts if type(residual) is Quantized else (residual, None, None)
-    shortcut: Any = None
-    plan = None
-    if layouts := fingerprinter()(out, values, scale, zero, bias, *added, *weights):
+    weights, w_scale, w_zero = _NOTHING if packed else parts(w)
+    r, r_scale, r_zero = residual._parts if type(residual) is Quantized else (residual, None, None)
+    shortcut, plan, status = None, None, 0
+    if layouts := fingerprinter()(
+        out, values, scale, zero, bias, r, r_scale, r_zero, weights, w_scale, w_zero
+    ):
         try:
+            # Unlike a hash, a pickle takes lists, and tells 1 from 1.0 and True.
             shortcut = (
-                layouts, settings, transposed, packed and w._key, _window_key(window),
+                layouts, settings, transposed, packed and w._key, dumps(window),
                 alpha, activation, clamp, dtype, None if requantize is None else requantize._key,
             )  # fmt: skip
             plan = _shortcuts.get(shortcut)
-        except (TypeError, AttributeError):  # a list, or something that the checks will name
+        except (TypeError, AttributeError, PicklingError):  # a list, or something that the checks will name
             shortcut = None
     if plan:
         filter = w._filter if packed else Filter(w, plan.groups, plan.layout, transposed)
-        codes = _NOTHING if requantize is None else requantize._arrays
-        result, status = np.empty(plan.shape, plan.dtype) if out is None else out, 0
-        for launch, form, _ in plan.passes:
+        out_scale, out_zero, exponent = _NOTHING if requantize is None else requantize._arrays
+        result = np.empty(plan.shape, plan.dtype) if out is None else out
+        for launch, form, form_name, _ in plan.passes:
             status |= launch(
-                result, scale, zero, filter.scale, filter.zero_point, bias, *added, *codes,
-                values, *filter.form(settings, form),
+                result, scale, zero, filter.scale, filter.zero_point, bias, r, r_scale, r_zero,
+                out_scale, out_zero, exponent,
+                values, *(filter.forms.get(form_name) or filter.form(settings, form, form_name)),
             )  # fmt: skip
         if not status:
             return result if requantize is None else requantize._wrap(result, plan.channel_axis)
-    epilogue = Epilogue(alpha, bias, residual, activation, clamp, dtype, requantize)
-    return _check_and_run(settings, transposed, as_operand("x", x), w, window, epilogue, out, shortcut)
+    epilogue, x = Epilogue(alpha, bias, residual, activation, clamp, dtype, requantize), as_operand("x", x)
+    operand = w._snapshot if packed else as_operand("w", w)
+    geometry = checked_geometry(transposed, x.shape, operand.shape, window, w if packed else None)
+    product, natural = classify(x, operand)
+    if product is None:
+        return convolve_by_numpy(geometry, transposed, x, operand, epilogue, out)
+    filter = w._filter if packed else Filter(operand, geometry.groups, geometry.layout, transposed)
+    check_parameters(product, x, filter, epilogue)
+    if varies_within_images(x):
+        x, shortcut = x.dequantize(), None
+    algorithm: Algorithm = "direct" if transposed else window[-1]
+    request = Request(
+        settings, geometry, transposed, algorithm, product, natural, bool(status & NEEDS_WIDER_SUMS)
+    )
+    return _plan_and_run(request, x, operand, filter, epilogue, out, shortcut)
 
 
-def _window_key(window: tuple[Any, ...]) -> Hashable:
-    return tuple(map(argument_key, window))
-
-
-def _geometry(transposed: bool, x_shape: Any, w_shape: Any, window: tuple[Any, ...], packed: Any) -> Geometry:
-    stride, padding, dilation, groups, layout, last = window
-    if packed:
-        if packed.transposed != transposed:
-            name = "conv_transpose" if transposed else "conv"
-            raise ValueError(f"w was packed with transposed={packed.transposed}, so {name} cannot use it")
-        for name, given, own in (("groups", groups, packed.groups), ("layout", layout, packed.layout)):
-            if given is not None and argument_key(given) != own:
-                raise ValueError(f"{name} is {given!r}, but w was packed with {name}={own!r}")
-        groups, layout = packed.groups, packed.layout
-    options = {
-        "stride": stride,
-        "padding": padding,
-        "dilation": dilation,
-        "groups": 1 if groups is None else groups,
-        "layout": "channels_last" if layout is None else layout,
-    }
-    if transposed:
-        return conv_transpose_geometry(x_shape, w_shape, output_padding=last, **options)
-    if not (isinstance(last, str) and last in ("auto", "direct")):
-        raise ValueError(f"algorithm must be 'auto' or 'direct', not {last!r}")
-    return conv_geometry(x_shape, w_shape, **options)
-
-
-def _varies_within_images(x: Array | Quantized) -> bool:
-    return any(p is not None and any(size > 1 for size in p.shape[1:]) for p in parts(x)[1:])
-
-
-def _check_parameters(product: Product, x: Array | Quantized, filter: Filter, epilogue: Epilogue) -> None:
-    for name, varies, allowed in (
-        ("x", _varies_within_images(x), "image"),
-        ("w", filter.varies_within_sums, "output channel"),
-    ):
-        if varies and (product == "quantized" or epilogue.has_integer_bias):
-            reason = (
-                "no integer sum gives the result" if product == "quantized" else "an integer bias has no unit"
-            )
-            raise ValueError(
-                f"{name} has a scale or zero point that varies along a summed axis, so {reason}; "
-                f"quantise it per tensor or per {allowed}, or dequantize it"
-            )
-
-
-def _check_and_run(
-    settings: Settings,
-    transposed: bool,
+def _plan_and_run(
+    request: Request,
     x: Array | Quantized,
-    given_w: Any,
-    window: tuple[Any, ...],
+    w: Array | Quantized,
+    filter: Filter,
     epilogue: Epilogue,
     out: Any,
     shortcut: Hashable,
 ) -> Any:
-    packed = given_w if type(given_w) is PackedFilter else None
-    w = packed._snapshot if packed else as_operand("w", given_w)
-    geometry = _geometry(transposed, x.shape, w.shape, window, packed)
-    product, natural = classify(x, w)
-    if product is None:
-        raise TypeError(
-            f"x has dtype {x.dtype} and w has dtype {w.dtype}; one must be a float, "
-            "or each of them int8, uint8 or int16"
-        )
-    filter = packed._filter if packed else Filter(w, geometry.groups, geometry.layout, transposed)
-    _check_parameters(product, x, filter, epilogue)
-    if isinstance(x, Quantized) and _varies_within_images(x):
-        x, shortcut = x.dequantize(), None
     values, scale, zero = parts(x)
     direct = isinstance(out, np.ndarray) and can_write_directly(
         out, values, parts(w)[0], *epilogue.arrays[:2]
     )
-    key = (settings, geometry, transposed, signature(x), signature(w), natural, epilogue.key)
-
-    def run(wide: bool) -> tuple[Plan, Array]:
-        target = out if direct else None
-        variant = (key, signature(target), algorithm, wide)
-        plan = _plans.get(variant) or _plans.remember(
-            variant,
-            make_plan(
-                settings,
-                geometry,
-                transposed,
-                x,
-                filter,
-                (product, natural),
-                epilogue,
-                target,
-                algorithm,
-                wide,
-            ),
-        )
-        if out is not None:
-            check_out(out, plan.shape, plan.dtype)
-        result, status = out if direct else np.empty(plan.shape, plan.dtype), 0
-        arrays = (result, scale, zero, filter.scale, filter.zero_point, *epilogue.arrays, values)
-        for launch, form, _ in plan.passes:
-            status |= launch(*arrays, *filter.form(settings, form))
-        if status & NEEDS_WIDER_SUMS:
-            return run(wide=True)
-        if status:
-            advice = "; pass dtype=np.int64" if epilogue.requantize is None and plan.dtype == np.int32 else ""
-            fitting = "int64" if plan.dtype == np.int64 else "int32"
-            raise OverflowError(f"a sum of this convolution does not fit {fitting}{advice}")
-        if shortcut and (direct or out is None) and not wide:
-            _shortcuts.remember(shortcut, plan)
-        return plan, result
-
-    algorithm: Algorithm = "direct" if transposed else window[-1]
-    plan, result = run(wide=False)
+    target = out if direct else None
+    key = (request, signature(x), signature(w), epilogue.key, signature(target))
+    plan = _plans.get(key) or _plans.remember(key, make_plan(request, x, filter, epilogue, target))
+    if out is not None:
+        check_out(out, plan.shape, plan.dtype)
+    result, status = out if direct else np.empty(plan.shape, plan.dtype), 0
+    arrays = (result, scale, zero, filter.scale, filter.zero_point, *epilogue.arrays, values)
+    for launch, form, form_name, _ in plan.passes:
+        status |= launch(*arrays, *filter.form(request.settings, form, form_name))
+    if status & NEEDS_WIDER_SUMS:
+        return _plan_and_run(request._replace(wide=True), x, w, filter, epilogue, out, shortcut)
+    if status:
+        advice = "; pass dtype=np.int64" if epilogue.requantize is None and plan.dtype == np.int32 else ""
+        fitting = "int64" if plan.dtype == np.int64 else "int32"
+        raise OverflowError(f"a sum of this convolution does not fit {fitting}{advice}")
+    if shortcut and (direct or out is None) and not request.wide:
+        _shortcuts.remember(shortcut, plan)
     if out is not None and not direct:
         out[...] = result
         result = out

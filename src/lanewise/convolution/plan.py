@@ -1,12 +1,13 @@
 """From a convolution's shapes, strides and dtypes to ready launches."""
 
+from collections.abc import Callable
 from typing import Literal, NamedTuple
 
 from lanewise.convolution.depthwise.plan import plan_depthwise
 from lanewise.convolution.direct.plan import plan_direct
-from lanewise.convolution.filters import Filter
+from lanewise.convolution.filters import Filter, Form
 from lanewise.convolution.planar.plan import plan_planar
-from lanewise.convolution.problem import Pass, Problem, split_transposed
+from lanewise.convolution.problem import Pass, Problem, split_transposed, with_long_lines
 from lanewise.convolution.winograd.plan import plan_winograd
 from lanewise.epilogue.arguments import Epilogue, Product
 from lanewise.epilogue.recipe import Slot, Strided, needs_wide_sums, result_slots
@@ -19,8 +20,21 @@ from lanewise.runtime import Settings
 Algorithm = Literal["auto", "direct"]
 
 
+class Request(NamedTuple):
+    settings: Settings
+    geometry: Geometry
+    transposed: bool
+    algorithm: Algorithm
+    product: Product
+    natural: DType
+    """The result's dtype if the operands are floats."""
+    wide: bool
+    """Whether integer sums must have 64 bits."""
+
+
 class Plan(NamedTuple):
-    passes: tuple[Pass, ...]
+    passes: tuple[tuple[Callable[..., int], Form, str, object], ...]
+    """Each `Pass`, with its form's name after the form: a name is quicker to look up."""
     shape: tuple[int, ...]
     dtype: DType
     groups: int
@@ -38,19 +52,11 @@ def choose_method(settings: Settings, problem: Problem, algorithm: Algorithm) ->
 
 
 def make_plan(
-    settings: Settings,
-    geometry: Geometry,
-    transposed: bool,
-    x: Array | Quantized,
-    filter: Filter,
-    kind: tuple[Product, DType],
-    epilogue: Epilogue,
-    out: Array | None,
-    algorithm: Algorithm,
-    wide: bool,
+    request: Request, x: Array | Quantized, filter: Filter, epilogue: Epilogue, out: Array | None
 ) -> Plan:
     """The parameters of a quantised `x` vary along the batch at most."""
-    shape, dtype = geometry.result_shape, epilogue.result_dtype(*kind)
+    settings, geometry, transposed, algorithm, product, natural, wide = request
+    shape, dtype = geometry.result_shape, epilogue.result_dtype(product, natural)
     channel_axis = -1 if geometry.layout == "channels_last" else 1
     if out is not None:
         check_out(out, shape, dtype)
@@ -73,7 +79,8 @@ def make_plan(
         geometry.out_channels // geometry.groups,
         geometry.three_axes,
         geometry.layout,
-        *kind,
+        product,
+        natural,
         Strided(x.dtype, geometry.five_strides(values_of(x).strides)),
         filter.values.dtype,
         epilogue,
@@ -81,10 +88,7 @@ def make_plan(
         wide or needs_wide_sums(epilogue, dtype),
         tuple(range(axis.taps) for axis in geometry.three_axes),
     )
-    if 0 in shape:
-        passes = []
-    elif transposed:
-        passes = [choose_method(settings, phase, "direct") for phase in split_transposed(problem)]
-    else:
-        passes = [choose_method(settings, problem, algorithm)]
-    return Plan(tuple(passes), shape, dtype, geometry.groups, geometry.layout, channel_axis)
+    problems = [] if 0 in shape else split_transposed(problem) if transposed else [problem]
+    passes = (choose_method(settings, with_long_lines(part), algorithm) for part in problems)
+    named = tuple((launch, form, repr(form), records) for launch, form, records in passes)
+    return Plan(named, shape, dtype, geometry.groups, geometry.layout, channel_axis)

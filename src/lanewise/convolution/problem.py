@@ -91,6 +91,17 @@ class Pass(NamedTuple):
     """What the launch points at, kept alive."""
 
 
+def with_long_lines(problem: Problem) -> Problem:
+    """If windows have no height or width, and lines follow one another in memory, they are one line."""
+    depth, height, width = problem.axes
+    is_pointwise = all(axis == Axis(axis.inputs, axis.inputs) for axis in (height, width))
+    arrays = (problem.x, *problem.slots.values())
+    if not is_pointwise or any(strides[2] != width.inputs * strides[3] for _, strides in arrays):
+        return problem
+    pixels = height.inputs * width.inputs
+    return replace(problem, axes=(depth, Axis(), Axis(pixels, pixels)))
+
+
 class _Phase(NamedTuple):
     axis: Axis
     taps: range

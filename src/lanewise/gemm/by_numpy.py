@@ -3,29 +3,43 @@
 import numpy as np
 
 from lanewise.epilogue.arguments import Epilogue
+from lanewise.epilogue.requantize import align_to_result
 from lanewise.gemm.geometry import result_shape
-from lanewise.operands.dtypes import BFLOAT16, Array
+from lanewise.operands.dtypes import BFLOAT16, Array, DType
 from lanewise.operands.intake import broadcast_strides, check_out
 from lanewise.operands.quantized import Quantized
 
 
-def _real(name: str, operand: Array | Quantized) -> Array:
+def numeric(name: str, operand: Array | Quantized) -> Array:
     if operand.dtype.kind not in "biufc" and operand.dtype != BFLOAT16:
         raise TypeError(f"{name} has dtype {operand.dtype}; use floats, integers, bools or complex numbers")
     return operand.dequantize() if isinstance(operand, Quantized) else operand
 
 
 def matmul_by_numpy(a: Array | Quantized, b: Array | Quantized, epilogue: Epilogue, out: object) -> Array:
-    left, right, shape = _real("a", a), _real("b", b), result_shape(a.shape, b.shape)
+    left, right = numeric("a", a), numeric("b", b)
+    terms = checked_terms(epilogue, a.dtype, b.dtype, result_shape(a.shape, b.shape))
+    return finish_by_numpy(np.matmul(left, right, dtype=epilogue.dtype), terms, epilogue, out)
+
+
+def checked_terms(
+    epilogue: Epilogue, left: DType, right: DType, shape: tuple[int, ...], channel_axis: int = -1
+) -> dict[str, Array]:
+    """The bias and the residual, as they broadcast against the result."""
     for name in ("activation", "clamp", "requantize"):
         if getattr(epilogue, name) is not None:
-            raise TypeError(f"{name} needs float, int8, uint8 or int16 operands, not {a.dtype} and {b.dtype}")
+            raise TypeError(f"{name} needs float, int8, uint8 or int16 operands, not {left} and {right}")
     terms = {
-        name: _real(name, x) for name in ("bias", "residual") if (x := getattr(epilogue, name)) is not None
+        name: numeric(name, x) for name in ("bias", "residual") if (x := getattr(epilogue, name)) is not None
     }
+    if "bias" in terms:
+        terms["bias"] = align_to_result(terms["bias"], len(shape), channel_axis)
     for name, term in terms.items():
         broadcast_strides(name, term, shape)
-    result = np.matmul(left, right, dtype=epilogue.dtype)
+    return terms
+
+
+def finish_by_numpy(result: Array, terms: dict[str, Array], epilogue: Epilogue, out: object) -> Array:
     if "bias" in terms and terms["bias"].dtype.kind in "biu":
         result = result + terms.pop("bias")
     result = np.asarray(sum(terms.values(), result if epilogue.alpha == 1 else result * epilogue.alpha))
@@ -33,6 +47,6 @@ def matmul_by_numpy(a: Array | Quantized, b: Array | Quantized, epilogue: Epilog
         result = result.astype(epilogue.dtype, casting="same_kind", copy=False)
     if out is None:
         return result
-    checked = check_out(out, shape, result.dtype)
+    checked = check_out(out, result.shape, result.dtype)
     checked[...] = result
     return checked

@@ -148,7 +148,7 @@ def convolve_strips(
                     spilled = stack(arithmetic.accumulator, strip.outputs * lanes)
                     for output, total in enumerate(sums):
                         spilled.store(output * lanes, total.get())
-                    for output in loop(last_output - w):
-                        columns.finish(w + output, spilled.load(output * lanes, lanes))
+                    for n in loop(last_output - w):
+                        columns.finish(w + n, spilled.load(n * lanes, lanes))
         status.set(status | finisher.status())
     leave(status)

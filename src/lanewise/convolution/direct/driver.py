@@ -183,7 +183,7 @@ class _Block:
         for image in loop(outer[0]):
             for d in loop(outer[1]):
                 for h in loop(outer[2]):
-                    position = [first + n for first, n in zip(self.firsts, (image, d, h, 0))]
+                    position = [first + n for first, n in zip(self.firsts, (image, d, h))] + self.firsts[3:]
                     place_slots(self.bases, self.arguments, s.slot_table, position, self.turned)
                     yield pixel.get(), length
                     pixel.set(pixel + length)

@@ -26,7 +26,17 @@ class FilterPanels(NamedTuple):
     def make(self, settings: Settings, filter: Filter) -> tuple[Array | None, ...]:
         values = filter.values if self.layout.group > 1 else filter.real_values(self.layout.dtype)
         values = values.swapaxes(0, 5) if self.depthwise else values
-        return pack_panels(settings, self._matrices(chosen_taps(values, self.taps)), self.layout)
+        matrices = self._matrices(chosen_taps(values, self.taps))
+        groups, depth, outputs = matrices.shape
+        width = self.layout.padded(0, outputs)[1]
+        if groups == 1 or width > self.layout.columns:
+            return pack_panels(settings, matrices, self.layout)
+        # Side by side, narrow groups are the panels of one matrix, and so take one launch.
+        joined = np.zeros((depth, groups, width), matrices.dtype)
+        joined[:, :, :outputs] = matrices.swapaxes(0, 1)
+        return pack_panels(
+            settings, joined.reshape(depth, groups * width), self.layout._replace(columns=width)
+        )
 
     def _matrices(self, values: Array) -> Array:
         groups, depth, height, width, inputs, outputs = values.shape

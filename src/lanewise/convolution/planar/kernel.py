@@ -95,16 +95,16 @@ def convolve_planes(task: Task, isa: Isa, tile: Tile, recipe: Recipe) -> None:
         for image in loop(box.counts[0]):
             for d in loop(box.counts[1]):
                 for h in loop(0, box.counts[2], lines):
-                    within = (image, d, h, 0)
+                    within = (image, d, h)
                     place_slots(
                         bases,
                         arguments,
                         s.slot_table,
-                        [a + b for a, b in zip(box.firsts, within)],
+                        [a + b for a, b in zip(box.firsts, within)] + box.firsts[3:],
                         turned=True,
                     )
                     finisher = Finisher(isa, recipe, Constants(s.epilogue_constants), bases)
-                    origin = patch + sum(at * axis.window_stride for at, axis in zip(within, box.axes))
+                    origin = sum((at * axis.window_stride for at, axis in zip(within, box.axes)), patch)
                     for nominal in loop(0, s.group_outputs, tile.rows):
                         channel = group * s.group_outputs + minimum(nominal, s.group_outputs - tile.rows)
                         for first in loop(0, vectors, tile.vectors):

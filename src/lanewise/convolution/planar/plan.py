@@ -1,6 +1,7 @@
 """Deciding whether pixels fill the lanes better than channels do, and laying out the schedule."""
 
 import math
+from collections.abc import Callable
 from functools import partial, reduce
 from typing import NamedTuple
 
@@ -8,7 +9,7 @@ import numpy as np
 
 from lanewise.convolution.boxes import Cut, box_count, halved, patch_pixels, whole_cuts
 from lanewise.convolution.filters import Filter, chosen_taps
-from lanewise.convolution.patch import Staging, axes_table, stage_patch
+from lanewise.convolution.patch import Contiguous, Staging, axes_table, stage_patch
 from lanewise.convolution.planar.kernel import Schedule, convolve_planes
 from lanewise.convolution.problem import Pass, Problem
 from lanewise.convolution.slots import ZERO_POINTS, plan_slots
@@ -20,8 +21,9 @@ from lanewise.runtime import Settings, cache_sizes
 _MOST_STEPS = 2048
 """Sums are not cut into blocks, and rounding errors grow with their length."""
 _MOST_VECTORS = 8
-_TRANSPOSING_MULTIPLIES = 20
-"""What turning one vector costs, in multiplies."""
+_TRANSPOSING_MULTIPLIES = 24
+_COPYING_MULTIPLIES = 6
+"""What turning and copying one vector cost."""
 
 
 class _Rows(NamedTuple):
@@ -60,7 +62,9 @@ class _PhaseCut(Cut):
 
     def tap_positions(self) -> Array:
         later, band = np.divmod(np.arange(self.axis.taps), self.bands)
-        return band * self.band_length + later * (self.bands * self.axis.dilation // self.axis.stride)
+        return np.asarray(
+            band * self.band_length + later * (self.bands * self.axis.dilation // self.axis.stride)
+        )
 
 
 def _tile(isa: Isa, channels: int) -> Tile:
@@ -72,23 +76,37 @@ def _tile(isa: Isa, channels: int) -> Tile:
     return Tile(rows, min(_MOST_VECTORS, most.rows * most.vectors // rows, fitting))
 
 
-def _pays(problem: Problem, lanes: int, tile: Tile) -> bool:
-    """Compares the multiplies of one pixel, with lanes along the width and along the channels."""
-    x, out, width = problem.x, problem.slots[Slot.OUT], problem.axes[2]
+def _pays(problem: Problem, lanes: int, tile: Tile, cuts: list[Cut]) -> bool:
+    """Compares one pixel's cost, in multiplies, with lanes along the width and along the channels."""
     inputs, outputs = problem.groups * problem.group_inputs, problem.groups * problem.group_outputs
-    staged = inputs * math.prod(min(axis.stride, axis.taps) for axis in problem.axes)
-    # An unaligned load takes as long as two multiplies.
-    by_pixels = outputs * problem.depth * max(1, 2.5 / tile.rows) * -(-width.outputs // lanes) / width.outputs
-    vectors = (
-        -(-outputs // lanes) if problem.is_depthwise else problem.groups * -(-problem.group_outputs // lanes)
-    )
-    by_channels = float(vectors * problem.depth)
-    for (dtype, strides), count in ((x, staged), (out, outputs)):
+    plane_vectors = cuts[2].outputs * -(-cuts[3].outputs // lanes)
+    vectors_per_pixel = -(-plane_vectors // tile.vectors) * tile.vectors / (cuts[2].outputs * cuts[3].outputs)
+    # Loads of pixels are unaligned, which a low tile cannot hide.
+    by_pixels = outputs * problem.depth * vectors_per_pixel * max(1.1, 2.5 / tile.rows)
+    column_vectors = problem.groups * -(-problem.group_outputs // lanes)
+    by_channels = (-(-outputs // lanes) if problem.is_depthwise else column_vectors) * float(problem.depth)
+    read = math.prod(min(axis.stride, axis.taps) for axis in problem.axes)
+    for (dtype, strides), channels, pixels in (
+        (problem.x, inputs, read),
+        (problem.slots[Slot.OUT], outputs, 1),
+    ):
         if strides[3] == dtype.itemsize:
-            by_channels += max(count / lanes, 1 / 4) * _TRANSPOSING_MULTIPLIES
+            by_channels += pixels * max(channels / lanes, 1 / 4) * _TRANSPOSING_MULTIPLIES
+            by_pixels += pixels * channels / lanes * _COPYING_MULTIPLIES * min(pixels, 3)
         else:
-            by_pixels += 2 * count
+            by_pixels += pixels * channels * (2 + min(abs(strides[3]), 64) / 4)
     return by_pixels < by_channels
+
+
+def _halved_while(cuts: list[Cut], lanes: int, condition: Callable[[list[Cut]], bool]) -> list[Cut]:
+    while condition(cuts) and (smaller := halved(cuts, shortest_line=lanes)) != cuts:
+        cuts = smaller
+    return cuts
+
+
+def _contiguous(problem: Problem) -> Contiguous:
+    stride, is_dense = problem.axes[2].stride, problem.x.strides[3] == problem.x.dtype.itemsize
+    return "neither" if stride > 2 or not is_dense else "pixels" if stride == 1 else "alternate"
 
 
 def plan_planar(settings: Settings, problem: Problem) -> Pass | None:
@@ -97,21 +115,19 @@ def plan_planar(settings: Settings, problem: Problem) -> Pass | None:
         return None
     sums, tile = problem.method(isa).sums, _tile(isa, problem.group_outputs)
     lanes, size = isa.lanes(sums.type), sums.type.bytes
-    if width.outputs < lanes or not _pays(problem, lanes, tile):
+    if width.outputs < lanes:
+        return None
+    most_pixels = cache_sizes().l2_bytes // 8 // (problem.group_inputs * size)
+    cuts = [*whole_cuts(problem)[:3], _PhaseCut(width)]
+    cuts = _halved_while(cuts, lanes, lambda cuts: patch_pixels(cuts) > most_pixels)
+    # The choice bears on the bits, so it comes before the threads are known.
+    if not _pays(problem, lanes, tile, cuts):
         return None
 
     threads, least_tasks = problem.share(
         settings, problem.groups * problem.group_outputs / lanes, problem.depth
     )
-    cuts = whole_cuts(problem)
-    cuts[3] = _PhaseCut(width)
-    while (
-        box_count(cuts) * problem.groups < least_tasks
-        or patch_pixels(cuts) * problem.group_inputs * size > cache_sizes().l2_bytes // 8
-    ):
-        if (smaller := halved(cuts, shortest_line=lanes)) == cuts:
-            break
-        cuts = smaller
+    cuts = _halved_while(cuts, lanes, lambda cuts: box_count(cuts) * problem.groups < least_tasks)
     task_groups = max(1, min(problem.groups, problem.groups * box_count(cuts) // least_tasks))
     group_blocks = -(-problem.groups // task_groups)
     # An odd number of cache lines, so that the planes fall in different cache sets.
@@ -124,14 +140,6 @@ def plan_planar(settings: Settings, problem: Problem) -> Pass | None:
     step_offsets = reduce(np.add.outer, taps, np.arange(problem.group_inputs) * plane_bytes).ravel()
     recipe, constants, slot_table = plan_slots(problem, sums, ZERO_POINTS, turned=True)
     is_regular = all(strides[2] == width.outputs * strides[3] for _, strides in problem.slots.values())
-    spacing = x.strides[3] * width.stride
-    contiguous = (
-        "pixels"
-        if spacing == x.dtype.itemsize
-        else "alternate"
-        if width.stride == 2 and spacing == 2 * x.dtype.itemsize
-        else "neither"
-    )
     zero_point = problem.slots.get(Slot.LEFT_ZERO)
     table_bytes = -(-(cuts[2].outputs * -(-cuts[3].outputs // lanes) + 2 * tile.vectors) * 16 // 64) * 64
     schedule = Schedule.pack(
@@ -145,7 +153,7 @@ def plan_planar(settings: Settings, problem: Problem) -> Pass | None:
         group_outputs=problem.group_outputs,
         steps=problem.depth,
         step_offsets=step_offsets.ctypes.data,
-        stage=stage_patch(isa, Staging.of(problem, sums.type, 0, contiguous, 1)).address,
+        stage=stage_patch(isa, Staging.of(problem, sums.type, 0, _contiguous(problem), 1)).address,
         channel_stride=x.strides[-1],
         zero_point_stride=zero_point.strides[0] if zero_point else 0,
         plane_bytes=plane_bytes,
