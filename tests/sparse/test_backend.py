@@ -16,7 +16,11 @@ from lanewise.sparse.native.ilu import IncompleteFactors
 from lanewise.sparse.native.packed import packed
 from lanewise.sparse.native.slices import pack_slices
 
-every_dtype = pytest.mark.parametrize("dtype", DTYPES)
+# These two cover both widths and both fields; the solver's tests run all four on the best instruction set.
+every_dtype = pytest.mark.parametrize(
+    "dtype",
+    [d if d in (np.float64, np.complex64) else pytest.param(d, marks=pytest.mark.slow) for d in DTYPES],
+)
 
 
 def assert_close(actual, expected, dtype):
