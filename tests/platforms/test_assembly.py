@@ -9,6 +9,13 @@ LOOP = re.compile(r"^(\.LBB\w+):.*\n(?P<body>(?:\t.*\n)*?)\t(?:b\.\w+|cbn?z|j\w+
 STACK = re.compile(r"\[sp\b|\(%rsp\)")
 
 
+def multiplying_loops(isa, stop, instruction):
+    """Each innermost loop that has the instruction, and how many times."""
+    routines = [found for found in routines_of(stop, isa) if "multiply" in found.name.split("(")[0]]
+    bodies = [loop["body"] for found in routines for loop in LOOP.finditer(found.assembly())]
+    return {body: count for body in bodies if (count := body.split().count(instruction))}
+
+
 @pytest.mark.parametrize(
     ("architecture", "name", "stop", "instruction"),
     [
@@ -16,6 +23,8 @@ STACK = re.compile(r"\[sp\b|\(%rsp\)")
         ("aarch64", "neon", "matmul_int8", "smlal2"),
         ("aarch64", "neondot", "matmul_int8", "sdot"),
         ("aarch64", "neondot", "matmul_fixed_point", "smlal2"),
+        ("aarch64", "neon", "conv_float32", "fmla"),
+        ("aarch64", "neondot", "conv_int8", "sdot"),
         ("x86_64", "avx2", "matmul_float32", "vfmadd231ps"),
         ("x86_64", "avx2", "matmul_int8", "vpmaddwd"),
         ("x86_64", "avxvnni", "matmul_int8", "vpdpbusd"),
@@ -24,12 +33,14 @@ STACK = re.compile(r"\[sp\b|\(%rsp\)")
 )
 def test_inner_loops(architecture, name, stop, instruction):
     isa = foreign_isa(architecture, name)
-    tile = isa.float_tile if "float" in stop else isa.integer_tile
-    listings = [found.assembly() for found in routines_of(stop, isa) if "tile" in found.name.split("(")[0]]
-    loops = {
-        loop["body"]: loop["body"].split().count(instruction)
-        for listing in listings
-        for loop in LOOP.finditer(listing)
-    }
+    tile, loops = (
+        isa.float_tile if "float" in stop else isa.integer_tile,
+        multiplying_loops(isa, stop, instruction),
+    )
     assert max(loops.values()) == tile.rows * tile.vectors
-    assert [body for body, multiplies in loops.items() if multiplies and STACK.search(body)] == []
+    assert list(filter(STACK.search, loops)) == []
+
+
+def test_the_full_winograd_strip():
+    loops = multiplying_loops(foreign_isa("aarch64", "neon"), "conv_winograd", "fmla")
+    assert not STACK.search(max(loops, key=loops.get))

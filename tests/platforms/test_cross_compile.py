@@ -83,4 +83,5 @@ def test_the_tour_visits_every_kernel():
                 declared.add(f"{module}.{node.name}")
     isa = foreign_isa("aarch64", "neon")
     visited = {found.name.split("(")[0] for found in [*runtime_routines(isa), *toured(isa)]}
-    assert declared == visited, "add a stop to tests/support/tour.py"
+    assert visited <= declared
+    assert not declared - visited, f"tests/support/tour.py needs a stop for {sorted(declared - visited)}"

@@ -4,12 +4,15 @@ from functools import partial
 
 import numpy as np
 import scipy.linalg
+from support.naive_convolution import naive_conv, naive_conv_transpose
 from support.naive_epilogue import apply_epilogue, apply_fixed_point, real_values, spread
 from support.naive_pooling import naive_max_pool, naive_mean
-from support.naive_windows import Windows, channels_last, in_layout, per_axis, sides
+from support.naive_windows import in_layout
 from support.reductions import moving
 
 import lanewise as lw
+
+_PLACING = ("stride", "padding", "output_padding", "dilation")
 
 
 def floats(*shape):
@@ -30,41 +33,14 @@ def _matmul(a, b, cache=None, **epilogue):
 
 
 def _conv(x, w, groups=None, layout=None, algorithm="auto", transposed=False, **rest):
-    placing = {name: rest.pop(name) for name in ("stride", "padding", "dilation") if name in rest}
+    placing = {name: rest.pop(name) for name in _PLACING if name in rest}
     groups, layout = 1 if groups is None else groups, "channels_last" if layout is None else layout
     assert layout in ("channels_last", "channels_first") and isinstance(algorithm, str)
-    x, w = channels_last(real_values(x), layout), real_values(w)
-    w = w if layout == "channels_last" else np.moveaxis(w, (1, 0), (-2, -1))
-    if transposed:
-        sums = _scatter(x, w, groups, rest.pop("output_padding", 0), **placing)
-    else:
-        windows = Windows(x.shape[1:-1], w.shape[:-2], **placing)
-        sums = np.zeros((len(x), *windows.outputs, w.shape[-1]))
-        for tap, inputs, outputs in windows.taps():
-            sums[outputs] += _grouped(x[inputs], np.split(w[tap], groups, 1))
+    naive = naive_conv_transpose if transposed else naive_conv
+    sums = naive(real_values(x), real_values(w), groups=int(groups), layout=layout, **placing)
     if layout == "channels_first" and np.ndim(rest.get("bias")):
-        rest["bias"] = np.reshape(rest["bias"], (-1, *[1] * (x.ndim - 2)))
-    return _finish(in_layout(sums, layout), **rest)
-
-
-def _grouped(x, blocks):
-    return np.concatenate([part @ b for part, b in zip(np.split(x, len(blocks), -1), blocks)], -1)
-
-
-def _scatter(x, w, groups, output_padding, stride=1, padding=0, dilation=1):
-    rank, sizes = x.ndim - 2, np.array(x.shape[1:-1])
-    stride, dilation, extra = (np.array(per_axis(v, rank)) for v in (stride, dilation, output_padding))
-    whole = (sizes - 1) * stride + (np.array(w.shape[:-2]) - 1) * dilation + 1 + extra
-    surplus = whole - sizes * stride
-    cuts = [(n // 2, n - n // 2) for n in surplus] if padding == "same" else sides(padding, rank)
-    sums = np.zeros((len(x), *whole * (sizes > 0), w.shape[-2] * groups))
-    for tap in np.ndindex(w.shape[:-2]):
-        places = (
-            slice(start, start + n * step, step) for start, n, step in zip(tap * dilation, sizes, stride)
-        )
-        sums[:, *places] += _grouped(x, np.split(w[tap].T, groups))
-    sums = np.pad(sums, [(0, 0), *np.maximum(0, np.negative(cuts)), (0, 0)])
-    return sums[:, *(slice(before, -after or None) for before, after in np.maximum(0, cuts))]
+        rest["bias"] = np.reshape(rest["bias"], (-1, *[1] * (sums.ndim - 2)))
+    return _finish(sums, **rest)
 
 
 def _pool(naive, x, window, stride=None, layout="channels_last", requantize=None, out=None, **placing):

@@ -11,7 +11,7 @@ import sys
 
 import numpy as np
 from ml_dtypes import bfloat16
-from numpy.lib.stride_tricks import sliding_window_view
+from support.naive_convolution import assert_convolution, naive_conv
 from support.naive_epilogue import apply_fixed_point, real_values
 from support.naive_matmul import assert_product, exact_sums
 from support.naive_pooling import assert_average, naive_max_pool
@@ -35,12 +35,6 @@ def floats(rng, shape, dtype=np.float32):
 
 def assert_close(result, expected, tolerance=1e-5):
     np.testing.assert_allclose(real_values(result), expected, rtol=tolerance, atol=tolerance)
-
-
-def _patches(x):
-    """The 3 × 3 neighbourhood of each pixel as a row."""
-    views = sliding_window_view(np.pad(x, [(0, 0), (1, 1), (1, 1), (0, 0)]), (3, 3), (1, 2))
-    return np.moveaxis(views, 3, -1).reshape(*x.shape[:3], -1)
 
 
 @stop
@@ -85,7 +79,7 @@ def matmul_fixed_point(rng):
 def conv_float32(rng):
     x, w, bias = floats(rng, (1, 9, 11, 19)), floats(rng, (3, 3, 19, 21)), floats(rng, 21)
     yield (result := lw.conv(x, w, padding=1, bias=bias, algorithm="direct"))
-    assert_product(result, _patches(x), w.reshape(-1, 21), bias=bias)
+    assert_convolution(result, x, w, {"padding": 1}, {"bias": bias}, algorithm="direct")
 
 
 @stop
@@ -94,14 +88,14 @@ def conv_winograd(rng):
     images[1][0, 5, 5, 5] = np.nan
     yield (results := [lw.conv(x, lw.pack_filter(w), padding=1) for x in images])
     for result, x in zip(results, images):
-        assert_close(result, _patches(x).astype(float) @ w.reshape(-1, 60), 1e-3)
+        assert_close(result, naive_conv(x, w, padding=1), 1e-3)
 
 
 @stop
 def conv_int8(rng):
     x, w = random_array(rng, (1, 9, 11, 19), np.uint8), random_array(rng, (3, 3, 19, 21), np.int8)
     yield (result := lw.conv(x, w, padding=1))
-    assert_product(result, _patches(x), w.reshape(-1, 21))
+    assert_equal(result, naive_conv(x * 1.0, w * 1.0, padding=1))
 
 
 @stop

@@ -8,7 +8,8 @@ _FULL_SYSTEM = 15
 
 class Arm(Isa):
     name = "portable"
-    target = Target("aarch64", "generic")
+    # By default LLVM schedules for an in-order core, and hoists loads until sums spill.
+    target = Target("aarch64", "generic", tuned_for="neoverse-v2")
     requires: tuple[str, ...] = ("ASIMD",)
     registers = 32
     has_fma = True

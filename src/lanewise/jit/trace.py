@@ -49,7 +49,8 @@ class Trace:
     def module(self) -> str:
         if self.open_loops:
             raise RuntimeError("a traced loop was left with `break` or `return`; use repeat_while or leave")
-        header = f"define i64 @{ENTRY}({', '.join(self.parameters)}) {_ATTRIBUTES} {{"
+        tuning = f'"tune-cpu"="{self.target.tuned_for}"' if self.target.tuned_for else ""
+        header = f"define i64 @{ENTRY}({', '.join(self.parameters)}) {_ATTRIBUTES} {tuning} {{"
         body = [*self._allocations, *self._lines, "ret i64 0"]
         return "\n".join([*sorted(self.declarations), header, *body, "}", "!0 = !{}", "!1 = !{i32 1}", ""])
 
