@@ -4,13 +4,15 @@ import importlib
 import inspect
 from pathlib import Path
 
+import lanewise
+
 RECORD = Path(__file__).with_name("public_interface.txt")
 MODULES = ["lanewise", "lanewise.gpu", "lanewise.puzzles", "lanewise.sim", "lanewise.sparse"]
 
 
 def signature(function):
     found = inspect.signature(function)
-    parameters = [parameter.replace(annotation=parameter.empty) for parameter in found.parameters.values()]
+    parameters = [p.replace(annotation=p.empty) for p in found.parameters.values() if p.name[0] != "_"]
     return str(found.replace(parameters=parameters, return_annotation=found.empty))
 
 
@@ -33,7 +35,7 @@ def public_interface():
     for module in map(importlib.import_module, MODULES):
         for name in sorted(module.__all__):
             yield from describe(f"{module.__name__}.{name}", getattr(module, name))
-    yield from list(describe("lanewise.info()", type(importlib.import_module("lanewise").info())))[1:]
+    yield from (f"lanewise.info().{field}" for field in vars(lanewise.info()))
 
 
 def test_the_public_interface_is_as_recorded():

@@ -59,7 +59,7 @@ def _transposed_windows(sizes, kernel, stride=1, padding=0, dilation=1, output_p
 
 def _by_groups(x, matrices):
     grouped = x.reshape(-1, *matrices.shape[:2]).swapaxes(0, 1)
-    return (grouped @ matrices).swapaxes(0, 1).reshape(*x.shape[:-1], -1)
+    return (grouped @ matrices).swapaxes(0, 1).reshape(*x.shape[:-1], len(matrices) * matrices.shape[2])
 
 
 def is_integer(operand):

@@ -38,6 +38,8 @@ def _conv(x, w, groups=None, layout=None, algorithm="auto", transposed=False, **
     assert layout in ("channels_last", "channels_first") and isinstance(algorithm, str)
     naive = naive_conv_transpose if transposed else naive_conv
     sums = naive(real_values(x), real_values(w), groups=int(groups), layout=layout, **placing)
+    if transposed:  # an empty axis stays empty
+        sums = sums[tuple(slice(None if size else 0) for size in np.shape(x))]
     if layout == "channels_first" and np.ndim(rest.get("bias")):
         rest["bias"] = np.reshape(rest["bias"], (-1, *[1] * (sums.ndim - 2)))
     return _finish(sums, **rest)
