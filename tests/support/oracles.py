@@ -37,9 +37,11 @@ def _conv(x, w, groups=None, layout=None, algorithm="auto", transposed=False, **
     groups, layout = 1 if groups is None else groups, "channels_last" if layout is None else layout
     assert layout in ("channels_last", "channels_first") and isinstance(algorithm, str)
     naive = naive_conv_transpose if transposed else naive_conv
-    sums = naive(real_values(x), real_values(w), groups=int(groups), layout=layout, **placing)
-    if transposed:  # an empty axis stays empty
-        sums = sums[tuple(slice(None if size else 0) for size in np.shape(x))]
+    # An empty axis stays empty under a transposed convolution, whatever the padding.
+    empty = [transposed and size == 0 for size in np.shape(x)]
+    x = np.pad(real_values(x), [(0, 20 * is_empty) for is_empty in empty])
+    sums = naive(x, real_values(w), groups=int(groups), layout=layout, **placing)
+    sums = sums[tuple(slice(0 if is_empty else None) for is_empty in empty)]
     if layout == "channels_first" and np.ndim(rest.get("bias")):
         rest["bias"] = np.reshape(rest["bias"], (-1, *[1] * (sums.ndim - 2)))
     return _finish(sums, **rest)

@@ -99,6 +99,31 @@ def conv_int8(rng):
 
 
 @stop
+def conv_requantized(rng):
+    """Enough pixels for the epilogue to be compiled into the tile."""
+    x, w = (
+        random_quantized(rng, (1, 12, 11, 8), np.uint8),
+        random_quantized(rng, (2, 2, 8, 64), np.int8, 3, True),
+    )
+    yield (result := lw.conv(x, w, activation="relu", requantize=lw.Requantize(np.uint8, 0.05)))
+    assert_convolution(result, x, w, {}, {"activation": "relu"})
+
+
+@stop
+def conv_depthwise(rng):
+    x, w = random_array(rng, (1, 9, 11, 35), np.uint8), random_array(rng, (3, 3, 1, 35), np.int8)
+    yield (result := lw.conv(x, w, padding=1, groups=35))
+    assert_equal(result, naive_conv(x * 1.0, w * 1.0, padding=1, groups=35))
+
+
+@stop
+def conv_planes(rng):
+    x, w, placing = floats(rng, (1, 2, 9, 45)), floats(rng, (2, 2, 3, 3)), {"layout": "channels_first"}
+    yield (result := lw.conv(x, w, **placing))
+    assert_convolution(result, x, w, placing)
+
+
+@stop
 def quantize_rows(rng):
     x = floats(rng, (9, 77))
     yield (result := lw.quantize(x, np.uint8, axis=0))
