@@ -76,7 +76,7 @@ def test_a_container_quota_limits_the_threads(tmp_path, membership, files, threa
     for name in ("LANEWISE_NUM_THREADS", "OMP_NUM_THREADS"):
         os.environ.pop(name, None)
     before = status("Threads")
-    check_sum()
+    assert lw.sum(np.broadcast_to(np.arange(1000), (50_000, 1000))) == 50_000 * 499_500
     assert lw.info().threads == status("Threads") - before + 1 == threads
 
 
