@@ -9,7 +9,6 @@ from lanewise.epilogue.recipe import Recipe, Slot, Strided, Sums, plan_epilogue
 from lanewise.jit import Int, Pointer, i64
 from lanewise.operands.dtypes import Array
 
-ZERO_POINTS = (Slot.LEFT_ZERO, Slot.RIGHT_ZERO)
 _TURNED = {
     Slot.LEFT_SCALE: Slot.RIGHT_SCALE,
     Slot.LEFT_ZERO: Slot.RIGHT_ZERO,

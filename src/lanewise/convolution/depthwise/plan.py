@@ -8,8 +8,8 @@ import numpy as np
 
 from lanewise.convolution.depthwise.kernel import Schedule, Strip, convolve_strips
 from lanewise.convolution.filters import Filter, chosen_taps
-from lanewise.convolution.problem import Pass, Problem
-from lanewise.convolution.slots import ZERO_POINTS, finishes_whole_vectors, plan_slots
+from lanewise.convolution.problem import ZERO_POINTS, Pass, Problem
+from lanewise.convolution.slots import finishes_whole_vectors, plan_slots
 from lanewise.epilogue.recipe import Slot
 from lanewise.gemm.arithmetic import Arithmetic
 from lanewise.isa import Isa

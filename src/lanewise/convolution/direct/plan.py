@@ -12,15 +12,13 @@ from lanewise.convolution.direct.driver import SHARE_BITS, Schedule, convolve_bo
 from lanewise.convolution.direct.tiles import finish_windows, multiply_windows, tile_rows
 from lanewise.convolution.direct.weights import FilterPanels, Order
 from lanewise.convolution.patch import Contiguous, Staging, axes_table, stage_patch
-from lanewise.convolution.problem import Pass, Problem
-from lanewise.convolution.slots import ZERO_POINTS, finishes_whole_vectors, plan_slots
+from lanewise.convolution.problem import ZERO_POINTS, Pass, Problem
+from lanewise.convolution.slots import finishes_whole_vectors, plan_slots
 from lanewise.epilogue.finish import finish_block
 from lanewise.epilogue.recipe import Slot
-from lanewise.gemm.arithmetic import Arithmetic, code_shift, largest_code
-from lanewise.gemm.method import Method
+from lanewise.gemm.arithmetic import code_shift
 from lanewise.gemm.packing import PanelLayout
-from lanewise.isa import Isa, Tile
-from lanewise.jit import f32, f64
+from lanewise.isa import Tile
 from lanewise.operands.dtypes import Array, dtype_of
 from lanewise.runtime import Settings
 
@@ -35,19 +33,6 @@ def plan_direct(settings: Settings, problem: Problem) -> Pass:
     return _Planner(settings, problem).bind()
 
 
-def _method(isa: Isa, problem: Problem) -> Method:
-    method = problem.method(isa)
-    if not (problem.is_depthwise and method.arithmetic.dot):
-        return method
-    # A lane has no neighbouring channels to give a dot product, but floats hold small sums exactly.
-    dtypes = problem.x.dtype, problem.w_dtype
-    real, digits = (f32, 24) if dtypes[0].itemsize == dtypes[1].itemsize == 1 else (f64, 53)
-    largest = math.prod(
-        largest_code(dtype, 0, slot in problem.slots) for dtype, slot in zip(dtypes, ZERO_POINTS)
-    )
-    return Method(Arithmetic(real), method.sums._replace(shifts=(0, 0)), (1 << digits) // largest)
-
-
 def _round_up(count: int, multiple: int) -> int:
     return -(-count // multiple) * multiple
 
@@ -55,7 +40,9 @@ def _round_up(count: int, multiple: int) -> int:
 class _Planner:
     def __init__(self, settings: Settings, problem: Problem) -> None:
         self.isa, self.problem, self.depthwise = settings.isa, problem, problem.is_depthwise
-        self.arithmetic, self.sums, deepest = _method(self.isa, problem)
+        self.arithmetic, self.sums, deepest = (
+            problem.method_in_floats(self.isa) if self.depthwise else problem.method(self.isa)
+        )
         arithmetic, out = self.arithmetic, problem.slots[Slot.OUT]
         self.groups, self.columns = (
             (1, problem.groups) if self.depthwise else (problem.groups, problem.group_outputs)

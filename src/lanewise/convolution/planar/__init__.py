@@ -1,1 +1,1 @@
-"""Float convolution with neighbouring pixels in the lanes, for few channels and for channels-first data."""
+"""Convolution with neighbouring pixels in the lanes, for few channels and for channels-first data."""

@@ -10,7 +10,7 @@ from lanewise.epilogue.recipe import Constants, Recipe, Slot
 from lanewise.gemm.arithmetic import Arithmetic
 from lanewise.gemm.tile import accumulate_step, new_sums
 from lanewise.isa import Isa, Tile
-from lanewise.jit import Pointer, Record, Value, Var, call, i64, leave, loop, minimum, stack, where
+from lanewise.jit import Pointer, Record, Type, Value, Var, call, i64, leave, loop, minimum, stack, where
 from lanewise.runtime import Task, kernel
 
 
@@ -50,12 +50,12 @@ def _list_vectors(s: Schedule, box: Box, lines: Value, lanes: int, spare: int, t
 
 
 @kernel
-def convolve_planes(task: Task, isa: Isa, tile: Tile, recipe: Recipe) -> None:
+def convolve_planes(task: Task, isa: Isa, real: Type, tile: Tile, recipe: Recipe) -> None:
     s, arguments = task.record(Schedule), task.pointers(len(Slot))
-    x, weights = task.pointer(), task.pointer(recipe.sums)
-    arithmetic, lanes, index = Arithmetic(recipe.sums), isa.lanes(recipe.sums), Var(task.index)
+    x, weights = task.pointer(), task.pointer(real)
+    arithmetic, lanes, index = Arithmetic(real), isa.lanes(real), Var(task.index)
     first_group = take_position(index, s.group_blocks) * s.task_groups
-    box, bases = Box(s.axes, index), stack(i64, len(Slot))
+    box, bases, status = Box(s.axes, index), stack(i64, len(Slot)), Var(0)
     table, patch = task.private.cast(i64), task.private + s.patch_offset
     lines = where(s.line_pixels != 0, box.counts[2], 1)
     vectors = _list_vectors(s, box, lines, lanes, 2 * tile.vectors, table)
@@ -71,12 +71,12 @@ def convolve_planes(task: Task, isa: Isa, tile: Tile, recipe: Recipe) -> None:
         sums = new_sums(isa, arithmetic, *tile)
         for step in loop(s.steps):
             offset = s.step_offsets.cast(i64)[step]
-            inputs = [(window + offset).cast(recipe.sums).load(0, lanes) for window in windows]
+            inputs = [(window + offset).cast(real).load(0, lanes) for window in windows]
             accumulate_step(isa, arithmetic, sums, [row + step for row in rows], inputs)
         columns = [finisher.columns(entry[1], None) for entry in entries]
         for row, row_sums in enumerate(sums):
             for vector_columns, total in zip(columns, row_sums):
-                vector_columns.finish(channel + row, total.get())
+                vector_columns.finish(channel + row, total.to(recipe.sums))
 
     for group in loop(first_group, minimum(first_group + s.task_groups, s.groups)):
         for channel in loop(s.group_inputs):
@@ -109,4 +109,5 @@ def convolve_planes(task: Task, isa: Isa, tile: Tile, recipe: Recipe) -> None:
                         channel = group * s.group_outputs + minimum(nominal, s.group_outputs - tile.rows)
                         for first in loop(0, vectors, tile.vectors):
                             run_tile(finisher, origin, channel, first)
-    leave()
+                    status.set(status | finisher.status())
+    leave(status)

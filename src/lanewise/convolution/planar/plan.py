@@ -11,8 +11,8 @@ from lanewise.convolution.boxes import Cut, box_count, halved, patch_pixels, who
 from lanewise.convolution.filters import Filter, chosen_taps
 from lanewise.convolution.patch import Contiguous, Staging, axes_table, stage_patch
 from lanewise.convolution.planar.kernel import Schedule, convolve_planes
-from lanewise.convolution.problem import Pass, Problem
-from lanewise.convolution.slots import ZERO_POINTS, plan_slots
+from lanewise.convolution.problem import ZERO_POINTS, Pass, Problem
+from lanewise.convolution.slots import plan_slots
 from lanewise.epilogue.recipe import Slot
 from lanewise.isa import Isa, Tile
 from lanewise.operands.dtypes import Array, DType, dtype_of
@@ -23,7 +23,10 @@ _MOST_STEPS = 2048
 _MOST_VECTORS = 8
 _TRANSPOSING_MULTIPLIES = 24
 _COPYING_MULTIPLIES = 6
-"""What turning and copying one vector cost."""
+_MASKING_MULTIPLIES = 24
+"""What it costs to turn a vector, to copy one, and to stage and finish one that is mostly empty."""
+_DOT_DEPTH = 4
+"""The most that any instruction set's integer multiply covers."""
 
 
 class _Rows(NamedTuple):
@@ -84,7 +87,9 @@ def _pays(problem: Problem, lanes: int, tile: Tile, cuts: list[Cut]) -> bool:
     # Loads of pixels are unaligned, which a low tile cannot hide.
     by_pixels = outputs * problem.depth * vectors_per_pixel * max(1.1, 2.5 / tile.rows)
     column_vectors = problem.groups * -(-problem.group_outputs // lanes)
-    by_channels = (-(-outputs // lanes) if problem.is_depthwise else column_vectors) * float(problem.depth)
+    vectors = -(-outputs // lanes) if problem.is_depthwise else column_vectors
+    steps = problem.depth / (1 if problem.product == "float" or problem.group_inputs == 1 else _DOT_DEPTH)
+    by_channels = vectors * (steps + (vectors * lanes >= 2 * outputs) * _MASKING_MULTIPLIES)
     read = math.prod(min(axis.stride, axis.taps) for axis in problem.axes)
     for (dtype, strides), channels, pixels in (
         (problem.x, inputs, read),
@@ -111,11 +116,12 @@ def _contiguous(problem: Problem) -> Contiguous:
 
 def plan_planar(settings: Settings, problem: Problem) -> Pass | None:
     isa, x, width = settings.isa, problem.x, problem.axes[2]
-    if problem.product != "float" or not 0 < problem.depth <= _MOST_STEPS:
-        return None
-    sums, tile = problem.method(isa).sums, _tile(isa, problem.group_outputs)
-    lanes, size = isa.lanes(sums.type), sums.type.bytes
-    if width.outputs < lanes:
+    (arithmetic, sums, deepest), tile = problem.method_in_floats(isa), _tile(isa, problem.group_outputs)
+    real = arithmetic.accumulator
+    lanes, size = isa.lanes(real), real.bytes
+    recipe, constants, slot_table = plan_slots(problem, sums, ZERO_POINTS, turned=True)
+    fits_registers = real.bits == sums.type.bits == (recipe.real or real).bits
+    if not (fits_registers and 0 < problem.depth <= min(_MOST_STEPS, deepest) and width.outputs >= lanes):
         return None
     most_pixels = cache_sizes().l2_bytes // 8 // (problem.group_inputs * size)
     cuts = [*whole_cuts(problem)[:3], _PhaseCut(width)]
@@ -138,7 +144,6 @@ def plan_planar(settings: Settings, problem: Problem) -> Pass | None:
     )
     taps = [cut.tap_positions() * step for cut, step in zip(cuts[1:], positions[1:])]
     step_offsets = reduce(np.add.outer, taps, np.arange(problem.group_inputs) * plane_bytes).ravel()
-    recipe, constants, slot_table = plan_slots(problem, sums, ZERO_POINTS, turned=True)
     is_regular = all(strides[2] == width.outputs * strides[3] for _, strides in problem.slots.values())
     zero_point = problem.slots.get(Slot.LEFT_ZERO)
     table_bytes = -(-(cuts[2].outputs * -(-cuts[3].outputs // lanes) + 2 * tile.vectors) * 16 // 64) * 64
@@ -153,7 +158,7 @@ def plan_planar(settings: Settings, problem: Problem) -> Pass | None:
         group_outputs=problem.group_outputs,
         steps=problem.depth,
         step_offsets=step_offsets.ctypes.data,
-        stage=stage_patch(isa, Staging.of(problem, sums.type, 0, _contiguous(problem), 1)).address,
+        stage=stage_patch(isa, Staging.of(problem, real, 0, _contiguous(problem), 1)).address,
         channel_stride=x.strides[-1],
         zero_point_stride=zero_point.strides[0] if zero_point else 0,
         plane_bytes=plane_bytes,
@@ -163,13 +168,13 @@ def plan_planar(settings: Settings, problem: Problem) -> Pass | None:
     scratch_bytes = table_bytes + problem.group_inputs * plane_bytes
     return Pass(
         partial(
-            convolve_planes(isa, tile, recipe).launch,
+            convolve_planes(isa, real, tile, recipe).launch,
             threads,
             box_count(cuts) * group_blocks,
             0,
             scratch_bytes,
             schedule,
         ),
-        _Rows(problem.taps, dtype_of(sums.type)),
+        _Rows(problem.taps, dtype_of(real)),
         (axes, slot_table, constants, step_offsets),
     )
