@@ -38,6 +38,7 @@ from lanewise.operands.dtypes import Array, DType, decode, stored_type
 
 _LARGEST_SQUARE = 16
 _MOST_WOVEN_CHANNELS = 4
+_AHEAD_BYTES = 256
 
 Contiguous = Literal["channels", "pixels", "alternate", "neither"]
 """What lies side by side in the source. With `alternate` it is pixels, of which every other is wanted."""
@@ -261,6 +262,8 @@ class _Lines:
                 count = minimum(side, pixels - pixel)
                 first = (source + pixel).offset_bytes(channel * self._channel_stride)
                 place = target + (pixel * self._target_stride + channel)
+                for c in loop(channels):
+                    first.offset_bytes(c * self._channel_stride + _AHEAD_BYTES).prefetch(level=2)
                 with when((channels == side) & (count == side)):
                     rows = [first.offset_bytes(n * self._channel_stride).load(0, side) for n in range(side)]
                     for n, vector in enumerate(transpose([self._convert(row) for row in rows])):

@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 from lanewise.convolution.patch import Box, take_position
 from lanewise.convolution.slots import place_slots
-from lanewise.epilogue.recipe import Slot
+from lanewise.epilogue.recipe import Constants, Slot
 from lanewise.isa import Isa
 from lanewise.jit import (
     Pointer,
@@ -37,6 +37,8 @@ from lanewise.runtime import Task, kernel
 X, PANELS, COLUMN_TOTALS, POINTERS = range(len(Slot), len(Slot) + 4)
 """The kernel's pointer arguments, after the epilogue's."""
 SHARE_BITS = 8
+LINE_BYTES = 64
+_PLANES_AT_ONCE = 8
 _WORDS_AT_ONCE = 4
 
 
@@ -77,7 +79,9 @@ class Schedule(Record):
     fused_pixels: Value
     ahead_step: Value
     ahead_share: Value
-    """The bytes of the next weights that a tile fetches in each step; and a pixel, with `SHARE_BITS`."""
+    """The bytes that a tile fetches ahead in each step; and that a pixel does, with `SHARE_BITS`."""
+    next_box_bytes: Value
+    """From a box's input to the next one's, if that is what is fetched. If zero, the next weights are."""
     totals_tile: Value
     """Null unless the epilogue needs each window's total. Its weights are `ones`."""
     ones: Pointer
@@ -111,6 +115,7 @@ class _Block:
         self.box = Box(s.axes, index)
         self.axes, self.firsts, self.counts = self.box.axes, self.box.firsts, self.box.counts
         self.sums, self.bases = task.private.cast(sums), stack(i64, len(Slot))
+        self.next_input = Var(0)
         self.window_offsets = (task.private + s.window_offsets_offset).cast(i64)
         self.window_totals = (task.private + s.totals_offset).cast(i64)
         self.padded_columns = (s.group_columns + s.lanes - 1) & -s.lanes
@@ -185,6 +190,11 @@ class _Block:
                 for h in loop(outer[2]):
                     position = [first + n for first, n in zip(self.firsts, (image, d, h))] + self.firsts[3:]
                     place_slots(self.bases, self.arguments, s.slot_table, position, self.turned)
+                    following = sum(
+                        (at * axis.stride * axis.source_stride for at, axis in zip(position, self.axes)),
+                        self.arguments[X] + s.next_box_bytes,
+                    )
+                    self.next_input.set(following - self._share(s.steps, pixel))
                     yield pixel.get(), length
                     pixel.set(pixel + length)
 
@@ -196,6 +206,10 @@ class _Block:
             yield done.get(), count
             done.set(done + count)
 
+    def _share(self, steps: Value, pixels: Value) -> Value:
+        """The bytes that the tiles of so many pixels fetch."""
+        return steps * (pixels * self.schedule.ahead_share >> SHARE_BITS)
+
     def _panels(self, step: Value, steps: Value, pixel: Value, count: Value) -> Iterator[_Panel]:
         s = self.schedule
         for column in loop(0, self.columns, s.panel_columns):
@@ -203,8 +217,11 @@ class _Block:
             width = minimum(s.panel_columns, self.padded_columns - first)
             place = ((self.group * self.padded_columns + first) * s.steps + step * width) * s.lane_bytes
             panel = self.argument(PANELS) + place
-            # The next weights lie right after this block's. Each pixel fetches its share of them.
-            ahead = panel + steps * (self.columns * s.lane_bytes + (pixel * s.ahead_share >> SHARE_BITS))
+            # The next weights lie right after this block's.
+            ahead = panel + steps * self.columns * s.lane_bytes
+            ahead = choose(s.next_box_bytes != 0, Pointer(self.next_input.get()), ahead) + self._share(
+                steps, pixel
+            )
             origin = self.origin + column * s.depthwise * s.lane_bytes
             windows = (origin, self.window_offsets + pixel, count, s.step_offsets + step * 8, steps)
             yield _Panel(column, first + width == self.padded_columns, (*windows, panel, ahead, s.ahead_step))
@@ -225,26 +242,40 @@ class _Block:
             self.status.set(self.status | status)
 
     def finish(self, pixel: Value, place_in_run: Value, count: Value, sums: Pointer) -> None:
-        s, stride = self.schedule, self.schedule.sums_stride
-        sides = [
-            (place_in_run, count, self.window_totals + pixel),
-            (self.first_output, self.columns, self.column_totals),
-        ]
-        if self.turned:
-            (sums, stride), sides = self._turn(sums, count), sides[::-1]
-        firsts, counts, totals = zip(*sides)
-        status = call(s.finish, s.epilogue_constants, self.bases, sums, stride, *firsts, *counts, *totals)
-        self.status.set(self.status | status)
-
-    def _turn(self, sums: Pointer, count: Value) -> tuple[Pointer, Value]:
-        s, side = self.schedule, self.isa.lanes(sums.type)
-        target, stride = (self.task.private + s.turned_offset).cast(sums.type), (count + (side - 1)) & -side
+        s, window_totals = self.schedule, self.window_totals + pixel
+        if not self.turned:
+            place, totals = (place_in_run, self.first_output), (window_totals, self.column_totals)
+            self._finish(sums, s.sums_stride, *place, count, self.columns, *totals)
+            return
+        side = self.isa.lanes(sums.type)
+        turned, stride = (self.task.private + s.turned_offset).cast(sums.type), (count + (side - 1)) & -side
+        # Planes often fall in the same cache set, so only a few are written at a time.
+        planes = min(side, _PLANES_AT_ONCE)
         for column in loop(0, self.columns, side):
-            for pixel in loop(0, count, side):
-                rows = [sums.load((pixel + n) * s.sums_stride + column, side) for n in range(side)]
+            for first in loop(0, count, side):
+                rows = [sums.load((first + n) * s.sums_stride + column, side) for n in range(side)]
                 for n, vector in enumerate(transpose(rows)):
-                    target.store((column + n) * stride + pixel, vector)
-        return target, stride
+                    turned.store(n * stride + first, vector)
+            for plane in loop(column, minimum(column + side, self.columns), planes):
+                place, height = (
+                    (self.first_output + plane, place_in_run),
+                    minimum(planes, self.columns - plane),
+                )
+                self._fetch_results(*place, height, count)
+                totals = (self.column_totals + plane, window_totals)
+                self._finish(turned + (plane - column) * stride, stride, *place, height, count, *totals)
+
+    def _finish(self, *block: Value | Pointer) -> None:
+        s = self.schedule
+        self.status.set(self.status | call(s.finish, s.epilogue_constants, self.bases, *block))
+
+    def _fetch_results(self, first_plane: Value, first_pixel: Value, planes: Value, count: Value) -> None:
+        """Those of the next chunk: the processor cannot follow a stream for every channel."""
+        plane_bytes, pixel_bytes = Constants(self.schedule.epilogue_constants).strides(Slot.OUT)
+        following = Pointer(self.bases[Slot.OUT]) + (first_pixel + count) * pixel_bytes
+        for plane in loop(first_plane, first_plane + planes):
+            for offset in loop(0, count * pixel_bytes, maximum(pixel_bytes, LINE_BYTES)):
+                following.prefetch(plane * plane_bytes + offset + LINE_BYTES - 1, level=2)
 
 
 @kernel

@@ -8,7 +8,7 @@ import numpy as np
 
 from lanewise.convolution.boxes import box_count, box_pixels, joined_axes, patch_pixels, whole_cuts
 from lanewise.convolution.direct.blocks import Work, choose_blocks
-from lanewise.convolution.direct.driver import SHARE_BITS, Schedule, convolve_boxes
+from lanewise.convolution.direct.driver import LINE_BYTES, SHARE_BITS, Schedule, convolve_boxes
 from lanewise.convolution.direct.tiles import finish_windows, multiply_windows, tile_rows
 from lanewise.convolution.direct.weights import FilterPanels, Order
 from lanewise.convolution.patch import Contiguous, Staging, axes_table, stage_patch
@@ -22,7 +22,6 @@ from lanewise.isa import Tile
 from lanewise.operands.dtypes import Array, dtype_of
 from lanewise.runtime import Settings
 
-_LINE_BYTES = 64
 _CHUNK_TILES = 4
 _FEWEST_FUSED_SUMS = 1 << 12
 """Fewer do not repay compiling a tile for their epilogue."""
@@ -59,7 +58,8 @@ class _Planner:
         self.runs = problem.depth and problem.depth // self.run
         self.steps = self.runs * -(-self.run // arithmetic.group)
         self.is_staged = problem.depth > 0 and not self._is_readable_in_place()
-        self.turned = problem.pixel_stride(Slot.OUT) == out.dtype.itemsize != out.strides[-1]
+        pixel_stride = abs(problem.pixel_stride(Slot.OUT))
+        self.turned = 0 < pixel_stride < (abs(out.strides[-1]) or 2 * out.dtype.itemsize)
         self.threads, tasks = problem.share(settings, self.groups * padded_columns // self.lanes, self.steps)
         pixel_bytes = 0 if self.depthwise else max(1, problem.group_inputs) * arithmetic.left.bytes
         work = Work(
@@ -160,27 +160,45 @@ class _Planner:
         layout = PanelLayout(dtype_of(right), shift, group, self.lanes, self.panel_columns, group > 1)
         return FilterPanels(self.problem.taps, self.order, layout, self.depthwise)
 
+    def _fetching(self) -> dict[str, int]:
+        """Tiles fetch the next task's weights, or its input if the weights stay the same."""
+        x, width, pixel_bytes, next_box_bytes = (
+            self.problem.x,
+            min(self.panel_columns, self.block_columns),
+            0.0,
+            0,
+        )
+        cut_axes = [n for n, cut in enumerate(self.cuts) if cut.boxes > 1]
+        if self.is_deep or self.block_columns < self.columns or self.groups > 1:
+            pixel_bytes = width * self.lane_bytes / box_pixels(self.cuts)
+        elif cut_axes and self.steps and x.strides[-1] == x.dtype.itemsize:
+            cut = self.cuts[cut_axes[-1]]
+            next_box_bytes = cut.outputs * cut.axis.stride * x.strides[cut_axes[-1]]
+            pixel_bytes = abs(next_box_bytes) / box_pixels(self.cuts[cut_axes[-1] :]) / self.steps
+        step = min(math.ceil(pixel_bytes * self.rows), LINE_BYTES)
+        return {
+            "ahead_step": step,
+            "ahead_share": int(min(pixel_bytes, step / self.rows) * (1 << SHARE_BITS)),
+            "next_box_bytes": next_box_bytes,
+        }
+
     def bind(self) -> Pass:
         isa, problem, rows, pixels = self.isa, self.problem, self.rows, box_pixels(self.cuts)
         needs_totals = self.recipe.needs_column_sums if self.turned else self.recipe.needs_row_sums
-        chunk_pixels = math.lcm(rows, self.lanes) if self.turned else _CHUNK_TILES * rows
+        chunk_pixels = 2 * math.lcm(rows, self.lanes) if self.turned else _CHUNK_TILES * rows
         row_bytes = self.block_columns * self.sums.type.bytes
         sizes = [
             ((pixels if self.is_deep else 2 * chunk_pixels) + self.lanes) * row_bytes,
             (pixels + self.lanes) * 8,
             self.is_staged * (self.pixel_bytes * patch_pixels(self.cuts) + isa.vector_bytes),
             needs_totals * (pixels + self.lanes) * 8,
-            self.turned * (2 * chunk_pixels + self.lanes) * row_bytes,
+            self.turned * (2 * chunk_pixels + self.lanes) * self.lanes * self.sums.type.bytes,
         ]
-        *offsets, scratch_bytes = accumulate(_round_up(size, _LINE_BYTES) for size in sizes)
+        *offsets, scratch_bytes = accumulate(_round_up(size, LINE_BYTES) for size in sizes)
         axes = axes_table(self.cuts, problem.x.strides, self.pixel_bytes, self._strides()[0])
         step_offsets, ones = self._step_offsets(), self._ones() if needs_totals else np.empty(0)
         column_blocks, zero_point = -(-self.columns // self.block_columns), problem.slots.get(Slot.LEFT_ZERO)
         widest, last = min(self.columns, self.panel_columns), (self.columns - 1) % self.panel_columns + 1
-        changes_weights = self.is_deep or column_blocks * self.groups > 1
-        ahead_step = changes_weights * min(
-            -(-_round_up(widest, self.lanes) * self.lane_bytes * rows // pixels), _LINE_BYTES
-        )
         schedule = Schedule.pack(
             axes=axes.ctypes.data,
             joined_axes=joined_axes(problem, self.cuts),
@@ -208,8 +226,7 @@ class _Planner:
             last_finishing_tile=self._finishing_tile_address(last),
             tile_rows=rows,
             fused_pixels=rows * (_CHUNK_TILES if self.block_columns > self.panel_columns else pixels),
-            ahead_step=ahead_step,
-            ahead_share=(ahead_step << SHARE_BITS) // rows,
+            **self._fetching(),
             totals_tile=self._tile_address(1) if needs_totals else 0,
             ones=ones.ctypes.data,
             finish=finish_block(isa, self.recipe).address,
