@@ -225,7 +225,7 @@ def _run(
         if scales_vary:
             each = [size if axis in (0, channel_axis) else 1 for axis, size in enumerate(shape)]
             aligned = (align_to_result(p, len(shape), channel_axis) for p in parameters)
-            parameters = tuple(np.broadcast_to(p, each).copy() for p in aligned)  # type: ignore[assignment]
+            parameters = tuple(np.broadcast_to(p, each).copy() for p in aligned)
         launch.run(values.copy() if launch.copies_source else values, result, indices, *parameters)
     for windows in empty:
         zero = align_to_result(target[1], len(shape), channel_axis)

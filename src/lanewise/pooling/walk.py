@@ -4,8 +4,6 @@ A line is all the outputs along the last spatial axis. Its windows lie on the sa
 """
 
 from collections.abc import Callable, Iterator, Sequence
-from functools import reduce
-from operator import add
 from typing import NamedTuple
 
 from lanewise.isa import Isa
@@ -228,7 +226,8 @@ class Walk:
 
     def _sheet(self, places: list[Value], heights: tuple[Value, Value]) -> Sheet:
         def offset(step: str, axes: int = 3) -> Value:
-            return reduce(add, (at * getattr(axis, step) for at, axis in zip(places[:axes], self._outer)))
+            terms: list[Value] = [at * getattr(axis, step) for at, axis in zip(places[:axes], self._outer)]
+            return sum(terms[1:], terms[0])
 
         self.pooler.first_scale.set(offset("scale_step", 2))
         source = self.pooler.source.offset_bytes(offset("source_bytes", 2))
