@@ -26,6 +26,7 @@ from lanewise.jit import (
     minimum,
     shuffle,
     when,
+    where,
 )
 from lanewise.operands.dtypes import DType, decode, stored_type
 from lanewise.reduction.elements import PREFETCH_BYTES, Source, write
@@ -164,16 +165,24 @@ class _Reduction:
             self.source.stride_bytes(layout.column_stride_bytes),
             layout.run_stride_bytes,
         )
-        # Where rows are short, the ones to fetch next lie below rather than to the right.
-        ahead = maximum(STEP_VECTORS, PREFETCH_BYTES // maximum(width * stride_bytes, 1)) * row_bytes
+        # Rows that lie end to end are fetched in the order of their addresses. Others are fetched from
+        # below if they are short, and else from the right.
+        is_dense, rows_ahead = (
+            row_bytes == width * stride_bytes,
+            PREFETCH_BYTES // maximum(width * stride_bytes, 1),
+        )
+        below = maximum(rows_ahead, STEP_VECTORS) * row_bytes
+        ahead = where(is_dense | (rows_ahead >= STEP_VECTORS), below, PREFETCH_BYTES // STEP_VECTORS)
+        column_bytes = where(is_dense, STEP_VECTORS * stride_bytes, stride_bytes)
+        vector_bytes = where(is_dense, self.lanes * stride_bytes, row_bytes)
 
         def add(row: Value, row_count: int) -> None:
             for column, rest in chunks(width, self.lanes):
                 top = first.offset_bytes(row * row_bytes + column * stride_bytes)
                 pointers = [top.offset_bytes(n * row_bytes) for n in range(row_count)]
-                if self.source.contiguous and rest is None and row_count > 1:
-                    for pointer in pointers:
-                        pointer.prefetch(ahead)
+                if self.source.contiguous and row_count > 1:
+                    for n in range(row_count):
+                        first.prefetch(row * row_bytes + ahead + column * column_bytes + n * vector_bytes)
                 pivot = self.read(pivots.offset_bytes(column * stride_bytes), stride_bytes, rest)
                 row_index = (index + row * layout.run_index_stride).broadcast(self.lanes)
                 place = Place(pivot, row_index, layout.run_index_stride)

@@ -19,9 +19,11 @@ from lanewise.jit import (
     i32,
     i64,
     intrinsic,
+    iota,
     is_nan,
     loop,
     minimum,
+    otherwise,
     repeat_while,
     when,
     where,
@@ -89,16 +91,30 @@ class Run:
             best.set(extreme.pick(best, candidate))
             saw_nan.set(saw_nan | any_nan(vectors))
 
-        peak, at, hits = Var(fold_lanes(best, extreme.pick)), Var(0), Var(False, boolean.vector(lanes))
-        with when(self.length > 2 * lanes):
-            at.set(fold_lanes(where(best == peak, best_step, i32.limits[1]), minimum).to(i64))
-        if peak.type.is_float:
-            with when(any_lane(saw_nan)):
-                peak.set(math.nan)
-                at.set(0)
+        peak, position = Var(fold_lanes(best, extreme.pick)), Var(0)
+        with when(any_lane(saw_nan) | (self.length < STEP_VECTORS * lanes)):
+            if peak.type.is_float:
+                peak.set(where(any_lane(saw_nan), math.nan, peak))
+            position.set(self._first_in_run(peak))
+        with otherwise():
+            start = fold_lanes(where(best == peak, best_step, i32.limits[1]), minimum).to(i64)
+            position.set(self._first_in_step(peak, minimum(start, self.length - STEP_VECTORS * lanes)))
+        return peak.get(), position.get()
+
+    def _first_in_step(self, peak: Value, start: Value) -> Value:
+        """Without a branch, since a wrong guess would stall the reading of the next run."""
+        lanes = self.vector.lanes
+        places = constant(i32, STEP_VECTORS * lanes - 1)
+        for at in reversed(range(0, STEP_VECTORS * lanes, lanes)):
+            places = where(self._read(start + at, None) == peak, iota(i32.vector(lanes)) + at, places)
+        return start + fold_lanes(places, minimum).to(i64)
+
+    def _first_in_run(self, peak: Value) -> Value:
+        lanes = self.vector.lanes
+        at, hits = Var(0), Var(False, boolean.vector(lanes))
         # The bounds matter only if another thread changes the array meanwhile.
         for _ in repeat_while(lambda: ~any_lane(hits) & (at < self.length)):
             x = self._read(at, minimum(self.length - at, lanes))
             hits.set((x == peak) | is_nan(x))
             at.set(at + lanes)
-        return peak.get(), minimum(at - lanes + _first_set_lane(hits), self.length - 1)
+        return minimum(at - lanes + _first_set_lane(hits), self.length - 1)
