@@ -6,8 +6,8 @@ from lanewise.isa import Isa
 from lanewise.jit import Int, Pointer, Type, Value, f32, f64
 from lanewise.operands.dtypes import FLOAT64, FLOATS, DType, decode, encode, stored_type
 
-PREFETCH_BYTES = 8192
-"""What a core reads while it waits for memory, with room to spare, and a quarter of a first-level cache."""
+PREFETCH_BYTES = 6144
+"""What a core reads while it waits for memory, with room to spare; small beside a first-level cache."""
 _MOST_GATHERED_LANES = 8
 
 

@@ -165,34 +165,29 @@ class _Reduction:
             self.source.stride_bytes(layout.column_stride_bytes),
             layout.run_stride_bytes,
         )
-        # Rows that lie end to end are fetched in the order of their addresses. Others are fetched from
-        # below if they are short, and else from the right.
-        is_dense, rows_ahead = (
-            row_bytes == width * stride_bytes,
-            PREFETCH_BYTES // maximum(width * stride_bytes, 1),
-        )
-        below = maximum(rows_ahead, STEP_VECTORS) * row_bytes
-        ahead = where(is_dense | (rows_ahead >= STEP_VECTORS), below, PREFETCH_BYTES // STEP_VECTORS)
-        column_bytes = where(is_dense, STEP_VECTORS * stride_bytes, stride_bytes)
-        vector_bytes = where(is_dense, self.lanes * stride_bytes, row_bytes)
+        # Short rows form one stream: a step takes neighbours, and fetches the rows below. Long ones form
+        # several: a step takes one row from each band of the run, and fetches to the right.
+        steps, rows_ahead = length // STEP_VECTORS, PREFETCH_BYTES // maximum(width * stride_bytes, 1)
+        is_short = rows_ahead >= STEP_VECTORS
+        ahead = where(is_short, rows_ahead * row_bytes, PREFETCH_BYTES // STEP_VECTORS)
+        spacing = where(is_short, 1, steps)
 
         def add(row: Value, row_count: int) -> None:
             for column, rest in chunks(width, self.lanes):
                 top = first.offset_bytes(row * row_bytes + column * stride_bytes)
-                pointers = [top.offset_bytes(n * row_bytes) for n in range(row_count)]
+                pointers = [top.offset_bytes(n * spacing * row_bytes) for n in range(row_count)]
                 if self.source.contiguous and row_count > 1:
-                    for n in range(row_count):
-                        first.prefetch(row * row_bytes + ahead + column * column_bytes + n * vector_bytes)
+                    for pointer in pointers:
+                        pointer.prefetch(ahead)
                 pivot = self.read(pivots.offset_bytes(column * stride_bytes), stride_bytes, rest)
                 row_index = (index + row * layout.run_index_stride).broadcast(self.lanes)
-                place = Place(pivot, row_index, layout.run_index_stride)
+                place = Place(pivot, row_index, spacing * layout.run_index_stride)
                 state = reducer.step([self.read(p, stride_bytes, rest) for p in pointers], place)
                 states.store(column, reducer.merge(states.load(column, self.lanes), state))
 
-        whole = length - length % STEP_VECTORS
-        for row in loop(0, whole, STEP_VECTORS):
-            add(row, STEP_VECTORS)
-        for row in loop(whole, length):
+        for step in loop(steps):
+            add(where(is_short, step * STEP_VECTORS, step), STEP_VECTORS)
+        for row in loop(steps * STEP_VECTORS, length):
             add(row, 1)
 
     def finish(self, state: State, output: Value, rest: Value | None) -> None:
