@@ -1,6 +1,5 @@
 """Checks that the functions of this family share."""
 
-import math
 import numbers
 import operator
 from typing import Any
@@ -25,7 +24,7 @@ def as_integer(name: str, given: Any) -> int:
 def as_finite(name: str, given: Any) -> float:
     if not isinstance(given, numbers.Real):
         raise TypeError(f"{name} must be a real number, not {given!r}")
-    if not abs(given) < 1e308 or math.isnan(given):
+    if not -1e308 < given < 1e308:  # type: ignore[operator]
         raise ValueError(f"{name} must be finite, not {given}")
     return float(given)
 

@@ -85,14 +85,14 @@ def cumsum_lines(task: Task, isa: Isa, form: Form) -> None:
     for unit, first, width in work.units():
         for start in loop(work.start, work.stop, segment_length):
             count, own = minimum(segment_length, work.stop - start), totals(unit, start // segment_length)
-            for column, line in first.starting_at(start).strips(width):
+            for strip_column, line in first.starting_at(start).strips(width):
                 with when(alone | (task.phase == 2)):
                     base = Var(zero, type.vector(lanes))
                     with when(start > 0):
-                        base.set(choose(alone, bases, own).load(column, lanes))
-                    bases.store(column, base + _scan_segment(line, count, base.get()))
+                        base.set(choose(alone, bases, own).load(strip_column, lanes))
+                    bases.store(strip_column, base + _scan_segment(line, count, base.get()))
                 with otherwise():
-                    own.store(column, _scan_segment(line, count, None))
+                    own.store(strip_column, _scan_segment(line, count, None))
 
 
 def _method(settings: Settings, a: Array, axis: int, dtype: DType) -> Method:

@@ -36,7 +36,7 @@ class _Plan:
     def __init__(self, problem: Problem, shape: tuple[int, ...], keepdims: bool) -> None:
         self._problem, self._shape, self._dtype = problem, shape, problem.result
         self._strides = problem.result_strides(keepdims) if len(shape) > 1 else None
-        self._launch = tuple(problem.launch(problem.reducer))  # a plain tuple unpacks faster
+        self._launch: tuple[Any, ...] = tuple(problem.launch(problem.reducer))  # a plain one unpacks faster
 
     @cached_property
     def _careful(self) -> Launch:
@@ -143,13 +143,13 @@ def _find_plan(
     if dtype is not None:
         dtype = as_numpy_dtype(dtype)
     settings, ddof = current_settings(), as_finite("ddof", ddof)
-    key = name, fingerprinter()(None, a), settings, axis, type(axis), dtype, _as_flag(keepdims), ddof
+    key: Any = name, fingerprinter()(None, a), settings, axis, type(axis), dtype, _as_flag(keepdims), ddof
     return _plans.get(key) or _plans.remember(key, _plan(settings, name, a, axis, dtype, keepdims, ddof))
 
 
 def run(name: Name, a: Any, axis: Any, dtype: Any, out: Any, keepdims: Any, ddof: Any = 0) -> Any:
     # The axis's type is in the key because True and 1.0 equal 1, and are not axes.
-    key = name, fingerprinter()(None, a), current_settings(), axis, type(axis), dtype, keepdims, ddof
+    key: Any = name, fingerprinter()(None, a), current_settings(), axis, type(axis), dtype, keepdims, ddof
     try:
         plan = _plans.get(key)
     except TypeError:  # an option that cannot be hashed

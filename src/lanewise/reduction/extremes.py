@@ -66,7 +66,7 @@ class ArgExtreme(Extreme):
         numbers = Type("unsigned", self.type.bits, vectors[0].lanes)
         numbered = [[x, constant(numbers, n)] for n, x in enumerate(vectors)]
         best, number = pairwise(numbered, lambda a, b: select(self._beats(b[0], a[0]), b, a))
-        return [best, place.index + number.to(i64) * place.spacing]
+        return [best, place.flat_index + number.to(i64) * place.spacing]
 
     def finish(self, state: State, count: Value, ddof: Value) -> Value:
         return state[1]

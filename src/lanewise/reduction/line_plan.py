@@ -104,7 +104,7 @@ class _Plan:
             check_out(out, x.shape, result)
         self._writes_out = out is not None and _walks_as(out, strides) and (method.in_place or out is not x)
         inner, length = math.prod(x.shape[n] for n in order[order.index(axis) + 1 :]), x.shape[axis]
-        self._launch = (
+        self._launch: tuple[Any, ...] = (
             tuple(method.launch(Extent(x.size // (length * inner), length, inner))) if x.size else ()
         )
 

@@ -17,7 +17,7 @@ class Place(NamedTuple):
 
     pivot: Value
     """The first element of each lane's whole reduction."""
-    index: Value
+    flat_index: Value
     """The flat index, over the reduced axes, of each lane of the first vector."""
     spacing: Value
     """What the index grows by from one vector to the next."""
@@ -93,11 +93,6 @@ def merge_lanes(reducer: Reducer, state: State) -> State:
 
 class Running:
     """A state that lasts from one pass of a loop to the next."""
-
-    @classmethod
-    def about(cls, pivot: Value) -> "Place":
-        """For a reducer that needs no index."""
-        return cls(pivot, constant(i64, 0), constant(i64, 0))
 
     def __init__(self, initial: State, lanes: int) -> None:
         self._fields = [Var(field.broadcast(lanes)) for field in initial]

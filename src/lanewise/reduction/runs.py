@@ -19,7 +19,6 @@ from lanewise.jit import (
     i32,
     i64,
     intrinsic,
-    iota,
     is_nan,
     loop,
     minimum,
@@ -34,9 +33,14 @@ from lanewise.reduction.layout import STEP_VECTORS
 from lanewise.reduction.reducer import Place, Reducer, Running, padded, pairwise
 
 
-def _first_set_lane(mask: Value) -> Value:
-    bits = mask.view(Type("unsigned", mask.lanes)).to(i64)
-    return intrinsic("llvm.cttz.i64", i64, bits, constant(boolean, False))
+def _first_set_lane(*masks: Value) -> Value:
+    """Of the masks laid end to end; the last lane if there is none."""
+    lanes = masks[0].lanes
+    word = Type("unsigned", lanes * len(masks))
+    bits = constant(word, 1 << word.bits - 1)
+    for n, mask in enumerate(masks):
+        bits = bits | mask.view(Type("unsigned", lanes)).to(word) << n * lanes
+    return intrinsic(f"llvm.cttz.{word.suffix}", word, bits, constant(boolean, False)).to(i64)
 
 
 @dataclass(frozen=True)
@@ -103,11 +107,8 @@ class Run:
 
     def _first_in_step(self, peak: Value, start: Value) -> Value:
         """Without a branch, since a wrong guess would stall the reading of the next run."""
-        lanes = self.vector.lanes
-        places = constant(i32, STEP_VECTORS * lanes - 1)
-        for at in reversed(range(0, STEP_VECTORS * lanes, lanes)):
-            places = where(self._read(start + at, None) == peak, iota(i32.vector(lanes)) + at, places)
-        return start + fold_lanes(places, minimum).to(i64)
+        vectors = (self._read(start + n * self.vector.lanes, None) for n in range(STEP_VECTORS))
+        return start + _first_set_lane(*(x == peak for x in vectors))
 
     def _first_in_run(self, peak: Value) -> Value:
         lanes = self.vector.lanes
