@@ -18,6 +18,8 @@ from lanewise.operands.windows import Axis, Layout
 from lanewise.runtime import Settings
 
 ZERO_POINTS = (Slot.LEFT_ZERO, Slot.RIGHT_ZERO)
+MOST_UNBLOCKED_STEPS = 1024
+"""Rounding errors grow with the length of a float sum, so a longer one is cut into blocks."""
 _MULTIPLIES_PER_NANOSECOND = 6
 """Of whole vectors."""
 _FINISHING_MULTIPLIES = 8

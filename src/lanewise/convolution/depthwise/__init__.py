@@ -1,1 +1,1 @@
-"""Depthwise convolution of channels-last data, with a channel in each lane."""
+"""Depthwise convolution of channels-last data, and other groups so small that a vector holds several."""

@@ -23,6 +23,7 @@ from lanewise.jit import (
     leave,
     loop,
     minimum,
+    shuffle,
     stack,
     when,
     where,
@@ -36,6 +37,8 @@ class Strip(NamedTuple):
     taps: int
     stride: int
     """Taps and stride are 1 if windows share no loads. Then each tap is a row of its own."""
+    group_inputs: int
+    group_outputs: int
 
     @property
     def positions(self) -> int:
@@ -48,6 +51,7 @@ class Schedule(Record):
     slot_table: Pointer
     epilogue_constants: Pointer
     channels: Value
+    input_channels: Value
     weights_stride: Value
     lines: Value
     task_lines: Value
@@ -111,16 +115,29 @@ def convolve_strips(
 
     def strip_sums(channel: Value, zero: Value) -> list[Var]:
         sums = [Var(isa.zeros(arithmetic.accumulator)) for _ in range(strip.outputs)]
+        inputs, outputs = strip.group_inputs, strip.group_outputs
+        first_input = (channel >> outputs.bit_length() - 1) * inputs
         for row in loop(s.rows):
-            first = weights + (row * strip.taps * s.weights_stride + channel)
-            taps = [first.load(t * s.weights_stride, lanes).view(arithmetic.right) for t in range(strip.taps)]
-            for position in range(strip.positions):
-                codes = Pointer(table[row * strip.positions + position], stored).load(channel, lanes)
-                value = decode(isa, dtype, codes, arithmetic.accumulator)
-                value = value - zero.to(arithmetic.accumulator) if subtracts else value
-                for output, total in enumerate(sums):
-                    if 0 <= (tap := position - output * strip.stride) < strip.taps:
-                        total.set(arithmetic.accumulate(total.get(), value.view(arithmetic.left), taps[tap]))
+            for member in range(inputs):
+                first = weights + ((row * strip.taps * inputs + member) * s.weights_stride + channel)
+                taps = [
+                    first.load(t * inputs * s.weights_stride, lanes).view(arithmetic.right)
+                    for t in range(strip.taps)
+                ]
+                for position in range(strip.positions):
+                    pixel = Pointer(table[row * strip.positions + position], stored)
+                    value = decode(
+                        isa, dtype, pixel.load(first_input, lanes // outputs * inputs), arithmetic.accumulator
+                    )
+                    value = value - zero.to(arithmetic.accumulator) if subtracts else value
+                    value = shuffle(
+                        value, value, (lane // outputs * inputs + member for lane in range(lanes))
+                    )
+                    for output, total in enumerate(sums):
+                        if 0 <= (tap := position - output * strip.stride) < strip.taps:
+                            total.set(
+                                arithmetic.accumulate(total.get(), value.view(arithmetic.left), taps[tap])
+                            )
         return sums
 
     for line in loop(first_line, minimum(first_line + s.task_lines, s.lines)):
@@ -131,7 +148,7 @@ def convolve_strips(
         zero = Pointer(bases[Slot.LEFT_ZERO], i32)[0] if has_zero else constant(i32, 0)
         with when(image != padded_image):
             padded_image.set(image)
-            for channel in loop(0, s.channels, isa.lanes(stored)):
+            for channel in loop(0, s.input_channels, isa.lanes(stored)):
                 padding.store(channel, isa.broadcast(zero.to(stored)))
         finisher = Finisher(isa, recipe, Constants(s.epilogue_constants), bases)
         for w in loop(first_output, last_output, strip.outputs):

@@ -3,10 +3,9 @@
 from typing import NamedTuple
 
 from lanewise.convolution.boxes import Cut, box_count, box_pixels, halved, patch_pixels
+from lanewise.convolution.problem import MOST_UNBLOCKED_STEPS
 from lanewise.runtime import cache_sizes
 
-_MOST_BLOCK_STEPS = 1024
-"""Rounding errors grow with the length of a float sum."""
 _MOST_BLOCK_PANELS = 4
 _FEWEST_HALVED_PIXELS = 96
 
@@ -36,7 +35,7 @@ def choose_blocks(work: Work, cuts: list[Cut], least_tasks: int) -> Blocks:
     Only `steps` bears on the results' bits, and it does not depend on `least_tasks`.
     """
     room, step_bytes = cache_sizes().l2_bytes, work.panel_columns * work.lane_bytes
-    most_steps = min(room // 4 // step_bytes, _MOST_BLOCK_STEPS, work.deepest_steps)
+    most_steps = min(room // 4 // step_bytes, MOST_UNBLOCKED_STEPS, work.deepest_steps)
     steps = -(-work.steps // -(-work.steps // most_steps)) if work.steps else 1
     is_deep, panels = steps < work.steps, -(-work.columns // work.panel_columns)
     block_panels = 1 if is_deep else min(room // 4 // (steps * step_bytes), _MOST_BLOCK_PANELS)

@@ -11,15 +11,13 @@ from lanewise.convolution.boxes import Cut, box_count, halved, patch_pixels, who
 from lanewise.convolution.filters import Filter, chosen_taps
 from lanewise.convolution.patch import Contiguous, Staging, axes_table, stage_patch
 from lanewise.convolution.planar.kernel import Schedule, convolve_planes
-from lanewise.convolution.problem import ZERO_POINTS, Pass, Problem
+from lanewise.convolution.problem import MOST_UNBLOCKED_STEPS, ZERO_POINTS, Pass, Problem
 from lanewise.convolution.slots import plan_slots
 from lanewise.epilogue.recipe import Slot
 from lanewise.isa import Isa, Tile
 from lanewise.operands.dtypes import Array, DType, dtype_of
 from lanewise.runtime import Settings, cache_sizes
 
-_MOST_STEPS = 2048
-"""Sums are not cut into blocks, and rounding errors grow with their length."""
 _MOST_VECTORS = 8
 _TRANSPOSING_MULTIPLIES = 24
 _COPYING_MULTIPLIES = 6
@@ -121,7 +119,9 @@ def plan_planar(settings: Settings, problem: Problem) -> Pass | None:
     lanes, size = isa.lanes(real), real.bytes
     recipe, constants, slot_table = plan_slots(problem, sums, ZERO_POINTS, turned=True)
     fits_registers = real.bits == sums.type.bits == (recipe.real or real).bits
-    if not (fits_registers and 0 < problem.depth <= min(_MOST_STEPS, deepest) and width.outputs >= lanes):
+    if not (
+        fits_registers and 0 < problem.depth <= min(MOST_UNBLOCKED_STEPS, deepest) and width.outputs >= lanes
+    ):
         return None
     most_pixels = cache_sizes().l2_bytes // 8 // (problem.group_inputs * size)
     cuts = [*whole_cuts(problem)[:3], _PhaseCut(width)]
