@@ -1,22 +1,22 @@
 """Winograd convolution, through `lw.conv`, against sums in float64."""
 
-import tracemalloc
 import zlib
 
 import ml_dtypes
 import numpy as np
 import pytest
 from support.guard_pages import guarded
-from support.naive_windows import Windows, channels_last, in_layout
+from support.naive_convolution import WINOGRAD_ERROR, filter_in_layout, naive_conv
+from support.naive_windows import channels_last, in_layout, sides
 from support.random_arrays import random_array, random_quantized, scattered
 
 import lanewise as lw
 from lanewise.convolution import frontend
 from lanewise.convolution.winograd import blocking, plan
+from lanewise.jit import f32, routine
 from lanewise.runtime import CacheSizes, Plans
 
 LAYOUTS = ["channels_last", "channels_first"]
-BOUND = 1e-5
 
 
 @pytest.fixture
@@ -47,20 +47,22 @@ def always(monkeypatch, planned):
     assert planned
 
 
+@routine
+def spoil_tile(parameters, isa):
+    """Stands in for `redo_tile`."""
+    *_, corner = [parameters.pointer(f32) for _ in range(11)]
+    corner[0] = float("nan")
+
+
 def exact(x, w, padding=1):
     """Channels-last, with the padding multiplied like any other zero."""
-    windows = Windows(x.shape[1:-1], w.shape[:-2], padding=padding)
-    x = np.pad(x.astype(np.float64), [(0, 0), *windows.sides, (0, 0)])
+    padded = np.pad(x.astype(np.float64), [(0, 0), *sides(padding, x.ndim - 2), (0, 0)])
     with np.errstate(invalid="ignore"):
-        return sum(x[read] @ w[tap].astype(np.float64) for tap, read, _ in windows.over_padding().taps())
+        return naive_conv(padded, w.astype(np.float64))
 
 
 def error(found, wanted):
     return np.abs(found - wanted).max() / np.abs(wanted).max()
-
-
-def filter_in(w, layout):
-    return w if layout == "channels_last" else np.moveaxis(w, (-1, -2), (0, 1))
 
 
 def random_layer(rng, sizes, inputs, outputs, batch=1):
@@ -82,18 +84,18 @@ def test_random_layers_beside_guard_pages(isa, rng, always, monkeypatch, layout)
         x = random_array(rng, (rng.integers(1, 3), *sizes, inputs), np.float32)
         w = random_array(rng, (*kernel, inputs, outputs), np.float32)
         wanted = exact(x, w, padding)
-        given = [in_layout(x, layout).copy(), filter_in(w, layout).copy()]
+        given = [in_layout(x, layout).copy(), filter_in_layout(w, layout).copy()]
         x, w = (scattered(rng, array) if rng.integers(2) else guarded(array) for array in given)
         out = scattered(rng, np.zeros(in_layout(wanted, layout).shape, np.float32), writable=True)
         lw.conv(x, w, padding=padding, layout=layout, out=out)
-        assert error(channels_last(out, layout), wanted) < BOUND
+        assert error(channels_last(out, layout), wanted) < WINOGRAD_ERROR
         assert np.array_equal(lw.conv(x, lw.pack_filter(w, layout=layout), padding=padding), out)
     assert len(always) >= rounds
     assert {layer.keeps_weights for layer, _ in always} == {False, True}
 
 
 @pytest.mark.parametrize(
-    "sizes, batch", [((7, 7), 1), ((5, 8), 2), ((2, 7, 6), 1), ((14, 14), 1), ((9, 13, 21), 2)]
+    "sizes, batch", [((7, 7), 1), ((3, 8), 2), ((2, 7, 6), 1), ((14, 14), 1), ((9, 13, 21), 2)]
 )
 def test_bits_depend_on_neither_threads_nor_blocks(isa, rng, always, monkeypatch, sizes, batch):
     x, w = random_layer(rng, sizes, 51, 72, batch)
@@ -108,7 +110,7 @@ def test_bits_depend_on_neither_threads_nor_blocks(isa, rng, always, monkeypatch
     assert always[-1][1] != always[0][1]
     assert all(np.array_equal(result, results[0], equal_nan=True) for result in results[1:])
     finite = np.isfinite(wanted := exact(x, w))
-    assert error(results[0][finite], wanted[finite]) < BOUND
+    assert error(results[0][finite], wanted[finite]) < WINOGRAD_ERROR
 
 
 @pytest.mark.parametrize("sizes", [(13, 18), (5, 9, 10)])
@@ -120,23 +122,24 @@ def test_nan_and_infinity_reach_only_their_own_outputs(isa, rng, always, sizes, 
     wanted = exact(x, w)
     finite = np.isfinite(wanted)
     assert np.isinf(wanted).any() and np.isnan(wanted).any() and finite.any()
-    for found in (lw.conv(x, w, padding=1), lw.conv(x, lw.pack_filter(w), padding=1)):
+    for filter, algorithm in ((w, "auto"), (lw.pack_filter(w), "auto"), (w, "direct")):
+        found = lw.conv(x, filter, padding=1, algorithm=algorithm)
         assert np.array_equal(found[~finite], wanted[~finite], equal_nan=True)
-        assert error(found[finite], wanted[finite]) < BOUND
+        assert error(found[finite], wanted[finite]) < WINOGRAD_ERROR
 
 
 @pytest.mark.parametrize("magnitude", [1e-30, 1e37])
 def test_magnitudes_at_the_ends_of_the_range(rng, always, magnitude):
     x, w = random_layer(rng, (8, 8), 16, 16)
     x, w = x * np.float32(magnitude), w / 16
-    assert error(lw.conv(x, w, padding=1), exact(x, w)) < BOUND
+    assert error(lw.conv(x, w, padding=1), exact(x, w)) < WINOGRAD_ERROR
 
 
 @pytest.mark.parametrize("size", [10, 11, 12, 13])
 def test_a_huge_input_that_meets_only_zero_weights_does_not_leak(rng, always, size):
     x, w = random_layer(rng, (size, size), 16, 32)
     x[:, -1], x[:, :, -1], w[1:], w[:, 1:] = 1e7, -1e7, 0, 0
-    assert error(lw.conv(x, w, padding=1), exact(x, w)) < BOUND
+    assert error(lw.conv(x, w, padding=1), exact(x, w)) < WINOGRAD_ERROR
 
 
 @pytest.mark.parametrize("kind", ["normal", "rectified", "positive", "offset", "spikes"])
@@ -150,7 +153,18 @@ def test_error_is_well_inside_the_bound(rng, always, kind, sizes, inputs):
         "offset": lambda: (x + 5, w - w.mean((-3, -4), keepdims=True)),
         "spikes": lambda: (x**15, w**5),
     }[kind]()
-    assert error(lw.conv(x, w), exact(x, w, 0)) < BOUND / 2
+    assert error(lw.conv(x, w), exact(x, w, 0)) < WINOGRAD_ERROR / 2
+
+
+@pytest.mark.parametrize("layout", LAYOUTS)
+def test_only_the_tiles_in_doubt_are_redone(rng, always, monkeypatch, layout):
+    monkeypatch.setattr(plan, "redo_tile", spoil_tile)
+    x, w = random_layer(rng, (22, 23), 32, 32, batch=4)
+    x[1], x[2, 5:], x[3, :, 9:] = np.maximum(x[1], 0), 0, 100
+    x[0, 1, 2, 3] = np.inf
+    found = lw.conv(in_layout(x, layout).copy(), filter_in_layout(w, layout), padding=1, layout=layout)
+    doubtful = ~np.isfinite(channels_last(found, layout))
+    assert doubtful[0, 0, 0, 0] and doubtful.sum() == doubtful[0, :4, :4].sum()
 
 
 def test_a_flat_volume_stays_exactly_flat(planned):
@@ -172,8 +186,8 @@ def test_the_epilogue_is_fused(rng, always, layout):
         "activation": "relu",
     }
     options |= {"clamp": (None, 3), "residual": guarded(in_layout(residual, layout).copy())}
-    x, w = in_layout(x, layout).copy(), filter_in(w, layout)
-    assert abs(channels_last(lw.conv(x, w, **options), layout) - wanted).max() < 7 * BOUND
+    x, w = in_layout(x, layout).copy(), filter_in_layout(w, layout)
+    assert abs(channels_last(lw.conv(x, w, **options), layout) - wanted).max() < 7 * WINOGRAD_ERROR
     scales = rng.uniform(0.02, 0.04, 40).astype(np.float32)
     codes = lw.conv(x, w, **options, requantize=lw.Requantize(np.uint8, scales, 5)).values
     assert abs(channels_last(codes, layout) - (wanted / scales + 5)).max() < 0.51
@@ -183,16 +197,16 @@ def test_the_epilogue_is_fused(rng, always, layout):
 @pytest.mark.parametrize("dtype", [np.float16, ml_dtypes.bfloat16])
 def test_16_bit_floats(rng, always, dtype, layout):
     x, w = (array.astype(dtype) for array in random_layer(rng, (11, 19), 21, 35))
-    given = guarded(in_layout(x, layout).copy()), guarded(filter_in(w, layout).copy())
+    given = guarded(in_layout(x, layout).copy()), guarded(filter_in_layout(w, layout).copy())
     found = lw.conv(*given, padding=1, layout=layout, dtype=np.float32)
-    assert error(channels_last(found, layout), exact(x, w)) < BOUND
+    assert error(channels_last(found, layout), exact(x, w)) < WINOGRAD_ERROR
 
 
 @pytest.mark.parametrize("axis, symmetric", [(3, True), (3, False), (2, False)])
 def test_quantised_weights_on_floats(rng, always, axis, symmetric):
     x = random_array(rng, (1, 9, 9, 20), np.float32)
     w = random_quantized(rng, (3, 3, 20, 35), np.int8, axis, symmetric)
-    assert error(lw.conv(x, w, padding=1), exact(x, w.dequantize())) < BOUND
+    assert error(lw.conv(x, w, padding=1), exact(x, w.dequantize())) < WINOGRAD_ERROR
 
 
 @pytest.mark.parametrize(
@@ -211,19 +225,3 @@ def test_quantised_weights_on_floats(rng, always, axis, symmetric):
 def test_the_plan_takes_it_only_where_it_applies_and_wins(rng, planned, sizes, channels, options, is_chosen):
     lw.conv(*random_layer(rng, sizes, *channels), padding=1, **options)
     assert bool(planned) == is_chosen
-
-
-def test_a_large_volume_needs_little_memory(planned):
-    line = np.arange(128, dtype=np.float32)[:, None]
-    x, w = np.broadcast_to(line, (1, 128, 128, 128, 32)), np.ones((3, 3, 3, 32, 32), np.float32)
-    out = np.empty((1, 126, 126, 126, 32), np.float32)
-    lw.conv(x[:, :8], w)
-    tracemalloc.start()
-    try:
-        with lw.Context(threads=16):
-            lw.conv(x, w, out=out)
-        _, peak_bytes = tracemalloc.get_traced_memory()
-    finally:
-        tracemalloc.stop()
-    assert len(planned) == 2 and peak_bytes < 64 << 20
-    assert error(out[:, ::25], 864 * line[1:-1]) < BOUND

@@ -22,7 +22,7 @@ from lanewise.isa import Isa
 from lanewise.jit import f32
 from lanewise.runtime import cache_sizes
 
-_INPUT_COST, _OUTPUT_COST, _WEIGHT_COST, _FUSED_WEIGHT_COST = 280, 200, 170, 60
+_INPUT_COST, _OUTPUT_COST, _WEIGHT_COST, _FUSED_WEIGHT_COST = 280, 200, 170, 100
 """Of transforming one vector: of a tile, or of nine taps."""
 _RUN_COST, _TASK_COST, _LAYER_COST = 250, 2_000, 20_000
 _LARGEST_SHARE = 0.8
@@ -57,18 +57,16 @@ class Layer:
         self.tiles_down, self.tiles_across = _parts(height.outputs, TILE), _parts(width.outputs, TILE)
         self.tiles = problem.batch * self.tiles_down * self.tiles_across
         self.padded_channels = _parts(problem.group_inputs, STEPS_PER_LINE) * STEPS_PER_LINE
-        self.input_vectors, self.output_vectors = (
-            _parts(problem.group_inputs, lanes),
-            _parts(problem.group_outputs, lanes),
-        )
+        self.input_vectors = _parts(problem.group_inputs, lanes)
+        self.output_vectors = _parts(problem.group_outputs, lanes)
         self.panels = _parts(self.output_vectors, PANEL_VECTORS)
         self.steps = self.depth.taps * self.padded_channels
         self._most_input_rows = _MOST_INPUT_BYTES // (POINTS * self.input_vectors * isa.vector_bytes)
 
         room, panel_bytes = cache_sizes().l2_bytes, panel_columns(isa) * f32.bytes
-        self.most_rows = max(
-            2 * strip_rows(isa), min(room // 4 // (POINTS * panel_bytes), 8 * strip_rows(isa))
-        )
+        # A block's sums take a quarter of the second-level cache, and less beside kept weights.
+        fitting_rows, strip = room // 4 // (POINTS * panel_bytes), strip_rows(isa)
+        self.most_rows = min(max(fitting_rows, 2 * strip), 8 * strip)
         self.keeps_weights = (
             self.panels * POINTS * self.steps * panel_bytes <= 0.6 * room
             and self.panels <= MOST_KEPT_PANELS
@@ -76,14 +74,15 @@ class Layer:
         )
         chunk_steps = _DEEPEST_CHUNK
         if self.keeps_weights:
-            self.most_rows = max(2 * strip_rows(isa), self.most_rows * 2 // 3)
+            self.most_rows = max(self.most_rows * 2 // 3, 2 * strip)
         else:
             chunk_steps = min(chunk_steps, _STREAMED_MATRIX_BYTES // panel_bytes)
         chunks = _parts(self.input_vectors, max(1, chunk_steps // (self.depth.taps * lanes)))
         self.chunk_channels = _parts(self.input_vectors, chunks) * lanes
 
     def gains(self) -> bool:
-        direct = self.problem.pixels * self.problem.depth * self.output_vectors
+        # A single vector of outputs leaves the direct method waiting for its loads.
+        direct = self.problem.pixels * self.problem.depth * max(self.output_vectors, 1.25)
         return self._most_input_rows >= self.depth.taps and self.least_cost < _LARGEST_SHARE * direct
 
     @cached_property
@@ -105,32 +104,30 @@ class Layer:
         return _parts(self.tiles, blocks.tiles) * _parts(self.depth.outputs, blocks.planes) * self.panels
 
     def is_fused(self, blocks: Blocks) -> bool:
-        rows, height = blocks.tiles * blocks.planes, fused_rows(self.isa)
-        return height > 1 and rows in (height, 2 * height) and not self.keeps_weights
+        return blocks.tiles * blocks.planes == fused_rows(self.isa) and not self.keeps_weights
 
     def cost(self, blocks: Blocks, threads: int) -> float:
         """For the busiest thread."""
-        rows, tasks = blocks.tiles * blocks.planes, _parts(self.tasks(blocks), threads)
-        vectors, weights = self.output_vectors / self.panels, self.steps * PANEL_VECTORS
-        if self.is_fused(blocks):
-            products = weights * (POINTS * rows + _FUSED_WEIGHT_COST * rows // fused_rows(self.isa))
-        else:
-            # A low strip waits for its loads and for its own sums.
-            strips = _parts(rows, strip_rows(self.isa))
-            products = POINTS * self.steps * (max(rows * vectors, rows + 2 * strips, 8 * strips) + strips)
-            products += (
-                _WEIGHT_COST * weights * (min(tasks, self.panels) / tasks if self.keeps_weights else 1)
-            )
+        tasks, vectors = _parts(self.tasks(blocks), threads), self.output_vectors / self.panels
         longest = min(self.tiles_across, LONGEST_RUN)
         runs = 1 + (blocks.tiles - math.gcd(blocks.tiles, longest)) / longest
         per_plane = runs * (_RUN_COST + self._turning_cost(blocks.tiles / runs))
-        inputs = (
-            (blocks.planes + self.depth.taps - 1)
-            * self.input_vectors
-            * (blocks.tiles * _INPUT_COST + per_plane)
-        )
+        input_planes = blocks.planes + self.depth.taps - 1
+        inputs = input_planes * self.input_vectors * (blocks.tiles * _INPUT_COST + per_plane)
         outputs = blocks.planes * vectors * (blocks.tiles * _OUTPUT_COST + per_plane)
-        return _LAYER_COST + tasks * (_TASK_COST + products + outputs) + _parts(tasks, self.panels) * inputs
+        task = _TASK_COST + self.steps * self._step_cost(blocks, vectors, tasks) + outputs
+        return _LAYER_COST + tasks * task + _parts(tasks, self.panels) * inputs
+
+    def _step_cost(self, blocks: Blocks, vectors: float, tasks: int) -> float:
+        """Of one channel and depth tap of a task, with its share of transforming the weights."""
+        rows = blocks.tiles * blocks.planes
+        if self.is_fused(blocks):
+            return PANEL_VECTORS * (POINTS * rows + _FUSED_WEIGHT_COST)
+        share = min(tasks, self.panels) / tasks if self.keeps_weights else 1
+        # A low strip waits for its loads and for its own sums.
+        strips = _parts(rows, strip_rows(self.isa))
+        products = max(rows * vectors, rows + 2 * strips, 8 * strips) + strips
+        return POINTS * products + PANEL_VECTORS * _WEIGHT_COST * share
 
     def _turning_cost(self, run_tiles: float) -> float:
         """Channels-first lines are transposed in whole squares, so short runs waste most of one."""

@@ -96,42 +96,36 @@ def multiply_line(parameters: Parameters, isa: Isa, vectors: int) -> None:
 
 @routine
 def transform_and_multiply_line(parameters: Parameters, isa: Isa) -> None:
-    """For a multiple of `fused_rows` and packed weights, which are transformed in registers.
+    """For `fused_rows` rows and packed weights, which are transformed in registers.
 
     With so few rows, storing the transformed weights would take as long as multiplying by them. The sums have
     the same bits as `multiply_line` gives.
     """
     call, lanes, width, height = _Call(parameters, isa), isa.lanes(f32), panel_columns(isa), fused_rows(isa)
-    s, step_floats = call.schedule, PLANE_TAPS * width
-    # Each of the passes over this chunk fetches its share of the next.
-    steps, share_bytes = call.channels * s.depth_taps, step_floats * f32.bytes // (PATCH * PANEL_VECTORS)
-    for row in loop(0, call.rows, height):
+    s, step_bytes = call.schedule, PLANE_TAPS * width * f32.bytes
+    # Each pass over this chunk fetches its share of the next.
+    steps, share_bytes = call.channels * s.depth_taps, step_bytes // (PATCH * PANEL_VECTORS)
+
+    def multiply_strip(line: int, vector: Value) -> None:
+        points = [new_sums(isa, SINGLE, height, 1) for _ in range(PATCH)]
+        ahead = Var(
+            call.weights.as_integer() + steps * (step_bytes + (line * PANEL_VECTORS + vector) * share_bytes)
+        )
+        for tap, channel, count, offset in call.channel_vectors():
+            left = call.inputs + offset
+            firsts = [(left + n * s.inputs_point_stride).opaque() for n in range(PATCH)]
+            for lane in loop(count):
+                for n in range(0, share_bytes, LINE_BYTES):
+                    Pointer(ahead.get()).prefetch(n, level=2)
+                ahead.set(ahead + share_bytes)
+                taps = call.weights.offset_bytes(((channel + lane) * s.depth_taps + tap) * step_bytes)
+                weights = transform_line(isa, taps + vector * lanes, line)
+                for totals, first, weight in zip(points, firsts, weights):
+                    rows = [first + lane + r * lanes for r in range(height)]
+                    accumulate_step(isa, SINGLE, totals, rows, [weight])
+        for n, totals in enumerate(points):
+            call.write(call.sums + (n * s.sums_point_stride + vector * lanes), totals)
+
+    for line in switch(call.line, range(PATCH)):
         for vector in loop(PANEL_VECTORS):
-            ahead = Var(
-                (call.weights + steps * step_floats).as_integer()
-                + (call.line * PANEL_VECTORS + vector) * steps * share_bytes
-            )
-            points = [new_sums(isa, SINGLE, height, 1) for _ in range(PATCH)]
-            for line in switch(call.line, range(PATCH)):
-                for tap, channel, count, offset in call.channel_vectors():
-                    left = [
-                        (call.inputs + (n * s.inputs_point_stride + offset + row * lanes)).opaque()
-                        for n in range(PATCH)
-                    ]
-                    for lane in loop(count):
-                        for n in range(0, share_bytes, LINE_BYTES):
-                            Pointer(ahead.get()).prefetch(n, level=2)
-                        ahead.set(ahead + share_bytes)
-                        taps = call.weights + (
-                            ((channel + lane) * s.depth_taps + tap) * step_floats + vector * lanes
-                        )
-                        for totals, first, weights in zip(points, left, transform_line(isa, taps, line)):
-                            accumulate_step(
-                                isa,
-                                SINGLE,
-                                totals,
-                                [first + lane + r * lanes for r in range(height)],
-                                [weights],
-                            )
-            for n, totals in enumerate(points):
-                call.write(call.sums + (n * s.sums_point_stride + row * width + vector * lanes), totals)
+            multiply_strip(line, vector)

@@ -27,9 +27,10 @@ def transform_inputs(x: Sequence[Value]) -> list[Value]:
 
 
 def transform_taps(w: Sequence[Value]) -> list[Value]:
-    """Leaves the interpolation's divisors to `transform_sums`."""
+    """Leaves all divisors to `transform_sums`, so that its one constant takes one register."""
     ends = w[0] + w[2]
-    at_two, at_half = (multiply_add(multiply_add(w[2], x, w[1]), x, w[0]) for x in (2.0, -0.5))
+    at_two = multiply_add(multiply_add(w[2], 2.0, w[1]), 2.0, w[0])
+    at_half = multiply_add(multiply_add(w[0], 2.0, -w[1]), 2.0, w[2])
     return [w[0], ends + w[1], ends - w[1], at_two, at_half, w[2]]
 
 
@@ -37,10 +38,7 @@ def transform_sums(sums: Sequence[Value]) -> list[Value]:
     even, odd = sums[1] - sums[2], sums[1] + sums[2]
     outputs = []
     for n, end in enumerate((sums[0], None, None, sums[5])):
-        y = (
-            sums[4] * (-16 / 15 * (-0.5) ** n)
-            if end is None
-            else multiply_add(sums[4], -16 / 15 * (-0.5) ** n, end)
-        )
+        at_half = -4 / 15 * (-0.5) ** n
+        y = sums[4] * at_half if end is None else multiply_add(sums[4], at_half, end)
         outputs.append(multiply_add(odd if n % 2 else even, -1 / 3, multiply_add(sums[3], 2**n / 15, y)))
     return outputs
