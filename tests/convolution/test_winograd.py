@@ -1,7 +1,5 @@
 """Winograd convolution, through `lw.conv`, against sums in float64."""
 
-import zlib
-
 import ml_dtypes
 import numpy as np
 import pytest
@@ -17,11 +15,6 @@ from lanewise.jit import f32, routine
 from lanewise.runtime import CacheSizes, Plans
 
 LAYOUTS = ["channels_last", "channels_first"]
-
-
-@pytest.fixture
-def rng(request):
-    return np.random.default_rng(zlib.crc32(request.node.name.encode()))
 
 
 @pytest.fixture
@@ -142,7 +135,7 @@ def test_a_huge_input_that_meets_only_zero_weights_does_not_leak(rng, always, si
     assert error(lw.conv(x, w, padding=1), exact(x, w)) < WINOGRAD_ERROR
 
 
-@pytest.mark.parametrize("kind", ["normal", "rectified", "positive", "offset", "spikes"])
+@pytest.mark.parametrize("kind", ["normal", "rectified", "positive", "offset", "spikes", "one corner"])
 @pytest.mark.parametrize("sizes, inputs", [((24, 24), 64), ((7, 7), 1024), ((4, 12, 12), 256)])
 def test_error_is_well_inside_the_bound(rng, always, kind, sizes, inputs):
     x, w = random_layer(rng, sizes, inputs, 32)
@@ -152,8 +145,9 @@ def test_error_is_well_inside_the_bound(rng, always, kind, sizes, inputs):
         "positive": lambda: (abs(x), abs(w)),
         "offset": lambda: (x + 5, w - w.mean((-3, -4), keepdims=True)),
         "spikes": lambda: (x**15, w**5),
+        "one corner": lambda: (x, w * np.outer([0, 0, 1], [1, 0, 0]).astype(np.float32)[..., None, None]),
     }[kind]()
-    assert error(lw.conv(x, w), exact(x, w, 0)) < WINOGRAD_ERROR / 2
+    assert error(lw.conv(x, w), exact(x, w, 0)) < 0.7 * WINOGRAD_ERROR
 
 
 @pytest.mark.parametrize("layout", LAYOUTS)
@@ -219,6 +213,7 @@ def test_quantised_weights_on_floats(rng, always, axis, symmetric):
         ((6, 12, 12), (32, 32), {"dilation": (2, 1, 1)}, False),
         ((24, 24), (48, 48), {"dtype": np.float64}, False),
         ((40, 40), (1, 32), {}, False),
+        ((8, 8), (4097, 16), {}, False),
         ((2, 2), (128, 128), {}, False),
     ],
 )

@@ -27,10 +27,8 @@ _INPUT_COST, _OUTPUT_COST, _WEIGHT_COST, _FUSED_WEIGHT_COST = 280, 200, 170, 100
 _RUN_COST, _TASK_COST, _LAYER_COST = 250, 2_000, 20_000
 _LARGEST_SHARE = 0.8
 """Of the direct method's cost. A smaller gain is within the error of these estimates."""
-_DEEPEST_CHUNK = 96
-"""Rounding error grows with the length of a running sum."""
-_STREAMED_MATRIX_BYTES = 4 << 10
-"""One point's weights of a chunk. Six of them and the nine taps pass through the first-level cache."""
+_CHUNK_STEPS = 48
+"""Rounding error grows with the length of a running sum. Short chunks also suit the first-level cache."""
 _MOST_INPUT_BYTES = 8 << 20
 
 
@@ -72,18 +70,15 @@ class Layer:
             and self.panels <= MOST_KEPT_PANELS
             and self.tiles * self.depth.outputs > self.most_rows
         )
-        chunk_steps = _DEEPEST_CHUNK
         if self.keeps_weights:
             self.most_rows = max(self.most_rows * 2 // 3, 2 * strip)
-        else:
-            chunk_steps = min(chunk_steps, _STREAMED_MATRIX_BYTES // panel_bytes)
-        chunks = _parts(self.input_vectors, max(1, chunk_steps // (self.depth.taps * lanes)))
+        chunks = _parts(self.input_vectors, max(1, _CHUNK_STEPS // (self.depth.taps * lanes)))
         self.chunk_channels = _parts(self.input_vectors, chunks) * lanes
 
     def gains(self) -> bool:
         # A single vector of outputs leaves the direct method waiting for its loads.
         direct = self.problem.pixels * self.problem.depth * max(self.output_vectors, 1.25)
-        return self._most_input_rows >= self.depth.taps and self.least_cost < _LARGEST_SHARE * direct
+        return self.least_cost < _LARGEST_SHARE * direct
 
     @cached_property
     def least_cost(self) -> float:

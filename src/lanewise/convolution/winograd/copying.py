@@ -36,6 +36,6 @@ def copy_vectors(parameters: Parameters, isa: Isa, dtype: DType) -> None:
     for first in loop(0, rows, lanes):
         side = minimum(lanes, rows - first)
         square = transpose([decode(isa, dtype, line.load(first, lanes, side), f32) for line in lines])
-        for row, vector in enumerate(square):
-            with when(row < side):
-                target.store((first + row) * target_stride, where(first_lanes(count, lanes), vector, 0))
+        for n, vector in enumerate(square):
+            with when(n < side):
+                target.store((first + n) * target_stride, where(first_lanes(count, lanes), vector, 0))

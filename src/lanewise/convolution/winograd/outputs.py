@@ -25,8 +25,8 @@ from lanewise.jit import (
     where,
 )
 
-_LARGEST_CANCELLATION = 2048.0
-"""The squares of a tile's sums over those of its results. Random data gives 130, and an error of 2e-6."""
+_LARGEST_CANCELLATION = 1024.0
+"""The squares of a tile's sums over those of its results. Random data gives about 220."""
 
 
 def line_stride(isa: Isa) -> int:

@@ -24,7 +24,8 @@ from lanewise.operands.dtypes import FLOAT32, FLOATS
 from lanewise.runtime import Settings, cache_sizes
 
 _MULTIPLIES_PER_NANOSECOND = 6
-_DEEPEST_KERNEL = 16
+_MOST_DEPTH_TAPS, _MOST_STEPS = 5, 4096
+"""Longer sums would strain the error bound. The steps are the depth taps times the channels."""
 _LINE_FLOATS = LINE_BYTES // f32.bytes
 
 
@@ -41,9 +42,9 @@ def _is_eligible(problem: Problem) -> bool:
         problem.x.dtype in FLOATS
         and float_method(problem.natural, problem.slots[Slot.OUT].dtype).sums.type == f32
         and problem.groups == 1
-        and problem.group_inputs > 0
+        and 0 < depth.taps * problem.group_inputs <= _MOST_STEPS
         and height.taps == width.taps == TAPS
-        and depth.taps <= _DEEPEST_KERNEL
+        and depth.taps <= _MOST_DEPTH_TAPS
         and all(axis.stride == 1 and axis.span == axis.taps for axis in problem.axes)
     )
 

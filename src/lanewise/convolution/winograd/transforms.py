@@ -21,7 +21,7 @@ def transform_inputs(x: Sequence[Value]) -> list[Value]:
         even + odd,
         even - odd,
         multiply_add(gaps[1], 0.5, gaps[2]),
-        multiply_add(gaps[1], -2.0, gaps[2]),
+        multiply_add(gaps[2], 0.5, -gaps[1]),
         multiply_add(gaps[2], -1.5, gaps[3] - gaps[1]),
     ]
 
@@ -38,7 +38,7 @@ def transform_sums(sums: Sequence[Value]) -> list[Value]:
     even, odd = sums[1] - sums[2], sums[1] + sums[2]
     outputs = []
     for n, end in enumerate((sums[0], None, None, sums[5])):
-        at_half = -4 / 15 * (-0.5) ** n
+        at_half = -8 / 15 * (-0.5) ** n
         y = sums[4] * at_half if end is None else multiply_add(sums[4], at_half, end)
         outputs.append(multiply_add(odd if n % 2 else even, -1 / 3, multiply_add(sums[3], 2**n / 15, y)))
     return outputs
