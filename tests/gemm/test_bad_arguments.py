@@ -157,3 +157,12 @@ def test_fixed_point(message, arguments):
 def test_fixed_point_from_scale(scale):
     with pytest.raises((TypeError, ValueError), match="scale"):
         lw.FixedPoint.from_scale(np.int8, scale)
+
+
+@pytest.mark.parametrize(
+    ("operands", "steps"),
+    [("complex64", {"dtype": np.float32}), ("int32", {"dtype": np.int32, "bias": 0.5})],
+)
+def test_a_dtype_that_numpys_product_cannot_give_is_named(operands, steps):
+    with pytest.raises(TypeError, match="dtype="):
+        lw.matmul(A.astype(operands), B.astype(operands), **steps)

@@ -108,3 +108,26 @@ def test_subnormals_survive(isa):
     tiny = np.full((20, 1), 1e-40, np.float32)
     assert (lw.matmul(tiny, np.ones((1, 40), np.float32)) == tiny).all()
     assert (tiny * np.float32(1)).view(np.uint32).all()
+
+
+def test_a_bias_does_not_wrap_a_product_that_numpy_makes():
+    a, b = filled(2, 3, 2, np.int32(1), np.int32(1))
+    assert (lw.matmul(a, b, bias=7, dtype=np.int32) == 10).all()
+    with pytest.raises(OverflowError):
+        lw.matmul(a, b, bias=2**40, dtype=np.int32)
+
+
+def test_a_bias_does_not_widen_a_complex_product():
+    a, b = filled(2, 3, 2, np.complex64(1j), np.complex64(1))
+    np.testing.assert_array_equal(lw.matmul(a, b, bias=1.5), a @ b + 1.5, strict=True)
+
+
+def test_an_integer_clamp_is_exact_past_the_precision_of_a_float():
+    a, b = filled(2, 3, 2, np.int8(1), np.int8(1))
+    assert (lw.matmul(a, b, clamp=(2**53 + 1, None), dtype=np.int64) == 2**53 + 1).all()
+
+
+def test_the_sign_of_a_zero_does_not_depend_on_earlier_calls():
+    for columns, alphas in [(3, (0.0, -0.0)), (5, (-0.0, 0.0))]:
+        a, b = filled(2, 3, columns, np.float32(1), np.float32(1))
+        assert not any(np.signbit(lw.matmul(a, b, alpha=alpha)).any() for alpha in alphas)

@@ -11,6 +11,7 @@ from support.naive_matmul import assert_product
 from support.random_arrays import byte_swapped, random_array, random_quantized, unaligned
 
 import lanewise as lw
+from lanewise.operands.quantized import parts
 
 
 @pytest.fixture
@@ -111,6 +112,19 @@ def test_the_epilogue_runs_on_an_empty_sum():
         assert lw.matmul(*operands, bias=bias, activation="relu", out=out).tolist() == [[0, 2], [0, 2]]
 
 
+def test_an_empty_sum_of_operands_that_have_no_scale_left(rng):
+    empties = [
+        random_quantized(rng, (3, 5), np.uint8, axis=1)[:0],
+        lw.quantize(np.ones((0, 5), np.float32), np.uint8, axis=(0, 1)),
+        lw.Quantized(np.ones((0, 5), np.uint8), np.ones(0), np.ones(0, int), axis=0),
+    ]
+    for b in empties:
+        assert all(parameter is None or parameter.size for parameter in parts(b)[1:])
+        for a in (b.T, np.ones((5, 0), np.float32)):
+            for right in (b, lw.pack(b)):
+                np.testing.assert_array_equal(lw.matmul(a, right), np.zeros((5, 5), np.float32), strict=True)
+
+
 @pytest.mark.parametrize("dtype", ["float64", "float32", "float16", "bfloat16"])
 @pytest.mark.parametrize("rows", [1, 19])
 def test_nan_and_infinity_reach_their_own_row_and_column_only(isa, dtype, rows):
@@ -203,6 +217,14 @@ def test_out_may_be_any_writable_view(rng, dress):
     out = dress(np.full((19, 35), np.nan, np.float32))
     assert lw.matmul(a, b, out=out) is out
     assert_product(out.astype(np.float32), a, b)
+
+
+def test_codes_written_to_a_byte_swapped_out_can_be_multiplied_again():
+    ones, outs = np.ones((2, 2), np.float32), byte_swapped(np.zeros((2, 2, 2), np.int16))
+    product = lw.matmul(ones, ones, requantize=lw.Requantize(np.int16, 1), out=outs[0])
+    pooled = lw.max_pool(product.reshape(1, 2, 2), 1, out=outs[1:])
+    assert (outs == 2).all()
+    assert (lw.matmul(ones, product) == 4).all() and (lw.matmul(ones, pooled) == 4).all()
 
 
 def test_out_as_a_slice_leaves_its_neighbours_alone(isa, rng):

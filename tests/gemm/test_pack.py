@@ -2,6 +2,7 @@
 
 import copy
 import pickle
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -80,3 +81,26 @@ def test_one_packed_operand_serves_every_kind_of_left_operand():
         result = lw.matmul(a, packed)
         assert result.dtype == lw.matmul(a, b).dtype
         assert_product(result, a, b, eps=np.finfo(np.float32).eps)
+
+
+def test_pickles_that_version_1_stored_still_open():
+    stored = pickle.loads((Path(__file__).parent / "data" / "version-1.pickle").read_bytes())
+    codes, a = np.arange(6).reshape(2, 3), np.float32([[1, 10]])
+    real = (codes - [1, 2, 3]) * [0.5, 2, 4]
+    q = stored["quantized"]
+    assert (q.dtype, q.axis) == (np.uint8, 1)
+    np.testing.assert_array_equal(q.dequantize(), real)
+    np.testing.assert_array_equal(a @ stored["packed quantized"], a @ real)
+    for dtype in ("float32", "bfloat16"):
+        assert stored[f"packed {dtype}"].dtype == dtype
+        np.testing.assert_array_equal(a @ stored[f"packed {dtype}"], a @ codes)
+    assert lw.matmul(a, q, requantize=stored["requantize"]).values.tolist() == [[20, 77, 127]]
+    assert lw.matmul(np.int8([1, 10]), q, requantize=stored["fixed point"]).tolist() == [7, 7, 7]
+
+
+def test_a_pickle_of_a_later_format_asks_for_a_newer_version(monkeypatch):
+    with monkeypatch.context() as later:
+        later.setattr("lanewise.gemm.packed._PICKLE_FORMAT", 2)
+        stored = pickle.dumps(lw.pack(np.ones((2, 2), np.float32)))
+    with pytest.raises(ValueError, match="newer"):
+        pickle.loads(stored)

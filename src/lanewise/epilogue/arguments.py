@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Hashable
-from numbers import Real
+from numbers import Integral, Real
 from typing import Any, Literal, TypeAlias
 
 import numpy as np
@@ -31,7 +31,13 @@ def _as_number(name: str, given: Any) -> float:
         raise ValueError(f"{name} must fit a float, and {given} does not") from None
     if math.isnan(number):
         raise ValueError(f"{name} must be a number, not NaN")
-    return number
+    return number or 0.0  # -0.0 equals it, and so would share its plan
+
+
+def _as_bound(name: str, given: Any) -> float:
+    """An integer that no float holds stays as it is, for an int64 result."""
+    number = _as_number(name, given)
+    return int(given) if isinstance(given, Integral) and int(given) != number else number
 
 
 def _as_activation(given: Any) -> tuple[str | None, float]:
@@ -50,8 +56,8 @@ def _as_clamp(given: Any) -> tuple[float, float] | None:
         raise TypeError(
             f"clamp must be a pair (low, high), either of which may be None, not {given!r}"
         ) from None
-    low = -math.inf if low is None else _as_number("clamp's low", low)
-    high = math.inf if high is None else _as_number("clamp's high", high)
+    low = -math.inf if low is None else _as_bound("clamp's low", low)
+    high = math.inf if high is None else _as_bound("clamp's high", high)
     if low > high:
         raise ValueError(f"clamp must have low ≤ high, not {given!r}")
     return None if (low, high) == (-math.inf, math.inf) else (low, high)
@@ -74,7 +80,7 @@ class Epilogue:
         dtype: Any = None,
         requantize: Any = None,
     ) -> None:
-        self.alpha: float = alpha if type(alpha) is float and alpha == alpha else _as_number("alpha", alpha)
+        self.alpha: float = alpha if type(alpha) is float and alpha > 0 else _as_number("alpha", alpha)
         self.bias: Array | None = None
         if bias is not None:
             self.bias = bias = bias.dequantize() if isinstance(bias, Quantized) else as_array("bias", bias)
@@ -145,7 +151,7 @@ class Epilogue:
         exact = {
             "residual": plain and isinstance(self.residual, np.ndarray) and self.residual.dtype not in FLOATS,
             "activation": self.activation == "relu",
-            "clamp": plain and all(math.isinf(x) or x.is_integer() for x in self.clamp or ()),
+            "clamp": plain and all(math.isinf(x) or x % 1 == 0 for x in self.clamp or ()),
         }
         return [step for step in self._steps_beyond_an_integer_bias() if not exact.get(step)]
 

@@ -16,6 +16,15 @@ def numeric(name: str, operand: Array | Quantized) -> Array:
     return operand.dequantize() if isinstance(operand, Quantized) else operand
 
 
+def _convert(result: Array, dtype: DType) -> Array:
+    if not np.can_cast(result.dtype, dtype, "same_kind"):
+        raise TypeError(f"dtype={dtype} cannot hold the {result.dtype} that alpha, bias and residual give")
+    converted = result.astype(dtype, copy=False)
+    if dtype.kind == "i" and converted is not result and (converted != result).any():
+        raise OverflowError(f"a sum of this product does not fit {dtype}")
+    return converted
+
+
 def matmul_by_numpy(a: Array | Quantized, b: Array | Quantized, epilogue: Epilogue, out: object) -> Array:
     left, right = numeric("a", a), numeric("b", b)
     terms = checked_terms(epilogue, a.dtype, b.dtype, result_shape(a.shape, b.shape))
@@ -29,6 +38,10 @@ def checked_terms(
     for name in ("activation", "clamp", "requantize"):
         if getattr(epilogue, name) is not None:
             raise TypeError(f"{name} needs float, int8, uint8 or int16 operands, not {left} and {right}")
+    if (dtype := epilogue.dtype) is not None and (
+        dtype == BFLOAT16 or not all(np.can_cast(operand, dtype, "same_kind") for operand in (left, right))
+    ):
+        raise TypeError(f"dtype={dtype} does not suit a product of {left} and {right}; leave it out")
     terms = {
         name: numeric(name, x) for name in ("bias", "residual") if (x := getattr(epilogue, name)) is not None
     }
@@ -39,12 +52,15 @@ def checked_terms(
     return terms
 
 
-def finish_by_numpy(result: Array, terms: dict[str, Array], epilogue: Epilogue, out: object) -> Array:
+def finish_by_numpy(product: Array, terms: dict[str, Array], epilogue: Epilogue, out: object) -> Array:
+    result = product
     if "bias" in terms and terms["bias"].dtype.kind in "biu":
         result = result + terms.pop("bias")
     result = np.asarray(sum(terms.values(), result if epilogue.alpha == 1 else result * epilogue.alpha))
     if epilogue.dtype is not None:
-        result = result.astype(epilogue.dtype, casting="same_kind", copy=False)
+        result = _convert(result, epilogue.dtype)
+    elif product.dtype.kind == result.dtype.kind == "c":
+        result = result.astype(product.dtype, copy=False)  # as with floats, a bias does not widen it
     if out is None:
         return result
     checked = check_out(out, result.shape, result.dtype)

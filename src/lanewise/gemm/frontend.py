@@ -133,10 +133,11 @@ def _multiply(
     if status & NEEDS_WIDER_SUMS:
         return _multiply(settings, a, given_b, epilogue, kept, out, wide=True)
     if status:
-        advice = "; pass dtype=np.int64" if epilogue.requantize is None and plan.dtype == np.int32 else ""
-        raise OverflowError(
-            f"a sum of this product does not fit {'int64' if plan.dtype == np.int64 else 'int32'}{advice}"
-        )
+        if isinstance(epilogue.requantize, FixedPoint):
+            limit = "int32"
+        else:
+            limit = "int32; pass dtype=np.int64" if plan.dtype == np.int32 else "int64"
+        raise OverflowError(f"a sum of this product does not fit {limit}")
     if shortcut and (direct or out is None):
         _shortcuts.remember(shortcut, plan)
     if out is not None and not direct:

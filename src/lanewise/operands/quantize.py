@@ -17,7 +17,7 @@ from lanewise.operands.quantize_kernels import (
     Passes,
     quantize_groups,
 )
-from lanewise.operands.quantized import Quantized, as_axis, assemble
+from lanewise.operands.quantized import Quantized, as_axis, as_zero_point, assemble
 from lanewise.runtime import Plans, Settings, current_settings
 
 Axes = int | tuple[int, ...] | None
@@ -77,7 +77,7 @@ def _with_given_scale(
     middle = 128 if dtype == UINT8 else 0
     if zero_point is None:
         zero_point = middle if symmetric else 0
-    elif symmetric and np.any(np.not_equal(zero_point, middle)):
+    elif symmetric and (as_zero_point(zero_point, dtype) != middle).any():
         raise ValueError(f"symmetric=True needs a zero_point of {middle}, not {zero_point}")
     if isinstance(axis, tuple | list):
         axes = _kept_axes(axis, x.ndim)

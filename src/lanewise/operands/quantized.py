@@ -50,7 +50,7 @@ def as_zero_point(given: object, dtype: DType) -> Array:
 
 
 def as_axis(axis: Any, rank: int) -> int:
-    if isinstance(axis, bool) or not hasattr(axis, "__index__"):
+    if isinstance(axis, bool) or not hasattr(axis, "__index__") or getattr(axis, "ndim", 0):
         raise TypeError(f"axis must be an integer or None, not {axis!r}")
     if not -rank <= operator.index(axis) < rank:
         raise np.exceptions.AxisError(operator.index(axis), rank)
@@ -84,6 +84,14 @@ def compact(parameter: Array) -> Array:
     return parameter.reshape(()) if parameter.size == 1 else np.array(parameter, order="C")
 
 
+def _never_empty(scale: Array, zero_point: Array) -> tuple[Array, Array]:
+    """An empty sum still has a result, whose kernel reads the first scale and zero point."""
+    return (
+        scale if scale.size else np.ones((), FLOAT32),
+        zero_point if zero_point.size else np.zeros((), INT32),
+    )
+
+
 class Quantized:
     """Integer codes whose real values are `(values - zero_point) * scale`.
 
@@ -105,6 +113,8 @@ class Quantized:
             self._scale = compact(align("scale", self._scale, codes.shape, self._axis))
         if self._zero_point.ndim:
             self._zero_point = compact(align("zero_point", self._zero_point, codes.shape, self._axis))
+        if not codes.size:
+            self._scale, self._zero_point = _never_empty(self._scale, self._zero_point)
         self._symmetric = self._zero_point.ndim == 0 and not self._zero_point
         self._parts = codes, self._scale, None if self._symmetric else self._zero_point
 
@@ -199,9 +209,14 @@ def assemble(
     values: Array, scale: Array, zero_point: Array, symmetric: bool, axis: int | None = None
 ) -> Quantized:
     """Without checks. The parameters are C-contiguous float32 and int32, scalar or of full rank."""
+    if type(values) is not np.ndarray or not values.dtype.isnative:  # as a caller's `out` may be
+        values = as_array("values", values)
     made = Quantized.__new__(Quantized)
     made._values, made._symmetric, made._axis = values, symmetric, axis
-    made._given = made._scale, made._zero_point = scale, zero_point
+    made._given = scale, zero_point
+    if not values.size:
+        scale, zero_point = _never_empty(scale, zero_point)
+    made._scale, made._zero_point = scale, zero_point
     made._parts = values, scale, None if symmetric else zero_point
     return made
 

@@ -1,0 +1,38 @@
+"""Small caches cut small products into many blocks, strips and splits, and so reach every path cheaply."""
+
+import numpy as np
+import pytest
+from support.naive_matmul import assert_product
+from support.random_arrays import pick, random_array, random_quantized, random_size, scattered
+
+import lanewise as lw
+from lanewise.gemm import block_map, frontend, prefetch, schedule
+from lanewise.runtime import Plans
+from lanewise.runtime.cpu import CacheSizes
+
+
+@pytest.fixture(autouse=True)
+def small_caches(monkeypatch):
+    for module in (block_map, prefetch, schedule):
+        monkeypatch.setattr(module, "cache_sizes", lambda: CacheSizes(2 << 10, 32 << 10, 1 << 20))
+    for plans in ("_plans", "_shortcuts"):
+        monkeypatch.setattr(frontend, plans, Plans())
+
+
+@pytest.mark.parametrize("kind", ["float32", "int8", "quantised"])
+def test_any_layout_gives_the_same_bits_at_every_thread_count(rng, kind):
+    for _ in range(60):
+        m, k, n = (random_size(rng, 400) for _ in range(3))
+        shapes = (*pick(rng, [(), (), (3,), (2, 1)]), m, k), (*pick(rng, [(), (), (3,)]), k, n)
+        if kind == "quantised":
+            a, b = random_quantized(rng, shapes[0], np.uint8), random_quantized(rng, shapes[1], np.int8)
+        else:
+            a, b = (random_array(rng, shape, kind) for shape in shapes)
+        left, right, cache = scattered(rng, a), scattered(rng, b), pick(rng, [None, None, "a", "b"])
+        out, bits = scattered(rng, lw.matmul(left, right), writable=True), set()
+        for threads in (1, 3, 3):  # a repeated call takes the shortcut
+            out[...] = 77
+            with lw.Context(threads=threads):
+                bits.add(lw.matmul(left, right, cache=cache, out=out).tobytes())
+        assert len(bits) == 1
+        assert_product(out, a, b)
