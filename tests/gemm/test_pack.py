@@ -2,6 +2,7 @@
 
 import copy
 import pickle
+import tracemalloc
 from pathlib import Path
 
 import numpy as np
@@ -81,6 +82,20 @@ def test_one_packed_operand_serves_every_kind_of_left_operand():
         result = lw.matmul(a, packed)
         assert result.dtype == lw.matmul(a, b).dtype
         assert_product(result, a, b, eps=np.finfo(np.float32).eps)
+
+
+def test_scales_along_the_summed_axis_do_not_cost_a_copy_in_every_call(rng):
+    a, b = random_array(rng, (1, 500), np.float32), random_quantized(rng, (500, 500), np.int8, axis=0)
+    source = copy.deepcopy(b)
+    packed = lw.pack(source)
+    source.values[...] = packed.unpack().values[...] = 0
+    assert_product(a @ packed, a, b)
+    assert_product(a @ pickle.loads(pickle.dumps(packed)), a, b)
+    tracemalloc.start()
+    lw.matmul(a, packed)
+    peak_bytes = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    assert peak_bytes < packed.nbytes // 4
 
 
 def test_pickles_that_version_1_stored_still_open():

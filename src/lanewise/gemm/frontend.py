@@ -122,7 +122,7 @@ def _multiply(
     values, totals = right[0], None
     if packed:
         if plan.panels is None:
-            return _multiply(settings, a, packed.unpack(), epilogue, (), out, wide)
+            return _multiply(settings, a, packed._operand(), epilogue, (), out, wide)
         values, totals = packed._panels(settings, plan.panels)
     elif plan.panels:
         values, totals = kept_panels(settings, a if plan.swapped else b, plan.swapped, plan.panels)

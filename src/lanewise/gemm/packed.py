@@ -34,14 +34,20 @@ class PackedMatrix:
         self._outline = with_values(operand, np.broadcast_to(np.zeros((), values.dtype), values.shape))
         self._key: Hashable = ("packed", signature(self._outline))
         self._parts = parts(self._outline)
+        self._guess: tuple[PanelLayout, Panels] | None = None
+        self._used: dict[PanelLayout, Panels] = {}
+        self._plain: Array | None = None
+        if any(p is not None and p.ndim and len(p) > 1 for p in self._parts[1:]):
+            # Parameters that vary along the summed axis are applied as each call packs, from plain codes.
+            self._plain = np.array(values, order="C")
+            return
         settings = current_settings()
         if values.dtype in CODES:
             arithmetic = integer_arithmetic(settings.isa, INT8, values.dtype)
         else:
             arithmetic = Arithmetic(f64 if values.dtype == FLOAT64 else f32)
         layout = PanelLayout.of(settings.isa, arithmetic, values.dtype)
-        self._guess: tuple[PanelLayout, Panels] | None = layout, pack_panels(settings, values, layout)
-        self._used: dict[PanelLayout, Panels] = {}
+        self._guess = layout, pack_panels(settings, values, layout)
 
     @property
     def shape(self) -> tuple[int, ...]:
@@ -53,11 +59,13 @@ class PackedMatrix:
 
     @property
     def nbytes(self) -> int:
+        if self._plain is not None:
+            return self._plain.nbytes
         return sum(panels.nbytes for panels in self._forms().values())
 
     def unpack(self) -> Array | Quantized:
         """A copy of what was packed."""
-        return with_values(self._outline, self._values())
+        return with_values(self._outline, self._values() if self._plain is None else self._plain.copy())
 
     def __rmatmul__(self, a: ArrayLike | Quantized) -> Any:
         from lanewise.gemm.frontend import matmul  # which imports this module
@@ -82,6 +90,10 @@ class PackedMatrix:
     def _forms(self) -> dict[PanelLayout, Panels]:
         guess = self._guess
         return dict([guess] if guess else []) | self._used
+
+    def _operand(self) -> Array | Quantized:
+        """For a product that takes no panels."""
+        return self.unpack() if self._plain is None else with_values(self._outline, self._plain)
 
     def _values(self) -> Array:
         layout, panels = next(iter(self._forms().items()))
