@@ -1,5 +1,6 @@
 """Scratch memory: each running call owns a buffer, and a few are kept for the next calls."""
 
+import math
 from typing import Any
 
 import numpy as np
@@ -15,7 +16,7 @@ _LARGEST_KEPT_BYTES = 64 << 20
 
 def aligned_empty(shape: int | tuple[int, ...], dtype: DTypeLike = np.uint8) -> NDArray[Any]:
     """Like `np.empty`, starting on a cache line, so that no vector load straddles two."""
-    size_bytes = int(np.prod(shape, dtype=object)) * np.dtype(dtype).itemsize
+    size_bytes = (math.prod(shape) if isinstance(shape, tuple) else shape) * np.dtype(dtype).itemsize
     raw = np.empty(size_bytes + ALIGNMENT_BYTES, np.uint8)
     return np.ndarray(shape, dtype, raw, -raw.ctypes.data % ALIGNMENT_BYTES)
 
