@@ -197,10 +197,12 @@ def test_16_bit_floats(rng, always, dtype, layout):
 
 
 @pytest.mark.parametrize("axis, symmetric", [(3, True), (3, False), (2, False)])
-def test_quantised_weights_on_floats(rng, always, axis, symmetric):
+@pytest.mark.parametrize("layout", LAYOUTS)
+def test_quantised_weights_on_floats(rng, always, layout, axis, symmetric):
     x = random_array(rng, (1, 9, 9, 20), np.float32)
     w = random_quantized(rng, (3, 3, 20, 35), np.int8, axis, symmetric)
-    assert error(lw.conv(x, w, padding=1), exact(x, w.dequantize())) < WINOGRAD_ERROR
+    found = lw.conv(in_layout(x, layout).copy(), filter_in_layout(w, layout), padding=1, layout=layout)
+    assert error(channels_last(found, layout), exact(x, w.dequantize())) < WINOGRAD_ERROR
 
 
 @pytest.mark.parametrize(

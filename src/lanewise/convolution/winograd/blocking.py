@@ -27,8 +27,8 @@ _INPUT_COST, _OUTPUT_COST, _WEIGHT_COST, _FUSED_WEIGHT_COST = 280, 200, 170, 100
 _RUN_COST, _TASK_COST, _LAYER_COST = 250, 2_000, 20_000
 _LARGEST_SHARE = 0.8
 """Of the direct method's cost. A smaller gain is within the error of these estimates."""
-_CHUNK_STEPS = 48
-"""Rounding error grows with the length of a running sum. Short chunks also suit the first-level cache."""
+_LEAST_CHUNK_STEPS = 32
+"""So many steps' taps, and a line of points made from them, pass through the first-level cache."""
 _MOST_INPUT_BYTES = 8 << 20
 
 
@@ -72,7 +72,9 @@ class Layer:
         )
         if self.keeps_weights:
             self.most_rows = max(self.most_rows * 2 // 3, 2 * strip)
-        chunks = _parts(self.input_vectors, max(1, _CHUNK_STEPS // (self.depth.taps * lanes)))
+        # Rounding error is least if there are as many chunks as steps in each.
+        chunk_steps = max(_LEAST_CHUNK_STEPS, math.isqrt(self.steps))
+        chunks = _parts(self.input_vectors, _parts(chunk_steps, self.depth.taps * lanes))
         self.chunk_channels = _parts(self.input_vectors, chunks) * lanes
 
     def gains(self) -> bool:

@@ -30,7 +30,7 @@ def convolve_blocks(task: Task, isa: Isa) -> None:
         with when(panel + 1 == s.panels):
             wish_inputs(s, Block(s, index + 1), x, wishes)
         with when(panel == 0):
-            for slot in loop(Slot.OUT, Slot.RESIDUAL + 1, Slot.RESIDUAL - Slot.OUT):
+            for slot in (Slot.RESIDUAL, Slot.OUT):
                 wish_slot(s, block, slots, slot, wishes)
     _multiply_panel(task, isa, s, block, panel, w)
     finish_panel(isa, s, block, panel, slots, x, w, scratch)
@@ -38,32 +38,28 @@ def convolve_blocks(task: Task, isa: Isa) -> None:
 
 def _multiply_panel(task: Task, isa: Isa, s: Schedule, block: Block, panel: Value, w: Weights) -> None:
     scratch, rows = task.private, block.planes * block.tiles
-    inputs, kept, sums = (
+    inputs, weights, sums = (
         (scratch + offset).cast(f32) for offset in (s.inputs_offset, s.weights_offset, s.sums_offset)
     )
     panel_bit = s.keeps_weights << panel % MOST_KEPT_PANELS
     is_new, is_fused = task.memo[_KEPT_PANELS] & panel_bit == 0, rows == s.fused_rows
     task.memo[_KEPT_PANELS] = task.memo[_KEPT_PANELS] | panel_bit
     multiply = where(is_fused, s.multiply_fused, where(panel + 1 < s.panels, s.multiply, s.multiply_last))
-    chunks, channel_bytes = (
-        ceil_div(s.padded_channels, s.chunk_channels),
-        s.depth_taps * (PLANE_TAPS * panel_columns(isa) * f32.bytes),
-    )
+    chunks = ceil_div(s.padded_channels, s.chunk_channels)
+    channel_bytes = s.depth_taps * (PLANE_TAPS * panel_columns(isa) * f32.bytes)
     for chunk in loop(chunks):
         first = chunk * s.chunk_channels
         count, packed = minimum(s.chunk_channels, s.padded_channels - first), Var(0)
         with when(is_new):
             packed.set(w.packed_chunk(isa, s, scratch, panel, first, count).as_integer())
             with when(w.source.is_null() & ~is_fused):
-                Wishes(isa, s, scratch).add(
-                    Pointer(packed + count * channel_bytes), s.chunk_channels * channel_bytes
-                )
+                next_chunk = Pointer(packed + count * channel_bytes)
+                Wishes(isa, s, scratch).add(next_chunk, s.chunk_channels * channel_bytes)
         left, taps = inputs + first * block.input_planes * block.tiles, Pointer(packed.get(), f32)
         for line in loop(PATCH):
             point = line * PATCH
-            right = (
-                kept + s.keeps_weights * ((panel * chunks + chunk) * POINTS + point) * s.weights_point_stride
-            )
+            matrix = s.keeps_weights * ((panel * chunks + chunk) * POINTS + point)
+            right = weights + matrix * s.weights_point_stride
             with when(is_new & ~is_fused):
                 transform_chunk(isa, s, taps, count, line, right)
             call(

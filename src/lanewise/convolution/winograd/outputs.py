@@ -2,6 +2,7 @@
 
 from functools import reduce
 
+from lanewise.convolution.slots import place_slots
 from lanewise.convolution.winograd.filters import Weights
 from lanewise.convolution.winograd.schedule import LONGEST_RUN, Block, Run, Schedule, panel_columns
 from lanewise.convolution.winograd.transforms import PATCH, TILE, transform_sums
@@ -19,8 +20,8 @@ from lanewise.jit import (
     minimum,
     multiply_add,
     null,
-    otherwise,
     stack,
+    switch,
     when,
     where,
 )
@@ -103,28 +104,19 @@ def _squares_of_results(isa: Isa, corner: Pointer, lines: Value, pixels: Value) 
 def _finish_run(
     isa: Isa, s: Schedule, run: Run, z: Value, column: Value, columns: Value, slots: Pointer, results: Pointer
 ) -> None:
-    lanes, width, count = isa.lanes(f32), panel_columns(isa), len(Slot)
-    pixels, bases = minimum(run.tiles * TILE, s.width - run.x), stack(i64, count)
-    by_batch, by_plane, by_line = (s.slot_strides.cast(i64).load(n * count, count) for n in range(3))
-    origins = Var(slots.cast(i64).load(0, count) + by_batch * run.batch + by_plane * z + by_line * run.y)
-    for line in loop(minimum(TILE, s.height - run.y)):
-        bases.store(0, origins.get())
-        origins.set(origins + by_line)
-        source, common = results + line * line_stride(isa), (s.finish, s.epilogue_constants, bases)
-        with when(s.finishes_by_channel == 0):
-            call(*common, source, width, run.x, column, pixels, columns, null(), null())
-        with otherwise():
-            turned, stride = results + TILE * line_stride(isa), LONGEST_RUN * TILE
-            for pixel in loop(0, pixels, lanes):
-                filled = minimum(lanes, pixels - pixel)
-                call(
-                    s.copy_sums,
-                    source + pixel * width,
-                    f32.bytes,
-                    width * f32.bytes,
-                    columns,
-                    filled,
-                    turned + pixel,
-                    stride,
-                )
-            call(*common, turned, stride, column, run.x, columns, pixels, null(), null())
+    lanes, width, bases = isa.lanes(f32), panel_columns(isa), stack(i64, len(Slot))
+    pixels, by_line = minimum(run.tiles * TILE, s.width - run.x), s.slot_table.cast(i64) + 3 * len(Slot)
+    for turned in switch(s.is_turned, (0, 1)):
+        place_slots(bases, slots, s.slot_table, (run.batch, z, run.y, run.x), bool(turned))
+        for line in loop(minimum(TILE, s.height - run.y)):
+            source, finish = results + line * line_stride(isa), (s.finish, s.epilogue_constants, bases)
+            if turned:
+                by_channel, stride = results + TILE * line_stride(isa), LONGEST_RUN * TILE
+                for pixel in loop(0, pixels, lanes):
+                    part = (source + pixel * width, f32.bytes, width * f32.bytes, columns)
+                    call(s.copy_sums, *part, minimum(lanes, pixels - pixel), by_channel + pixel, stride)
+                call(*finish, by_channel, stride, column, 0, columns, pixels, null(), null())
+            else:
+                call(*finish, source, width, 0, column, pixels, columns, null(), null())
+            for slot in Slot:
+                bases[slot] = bases[slot] + by_line[slot]

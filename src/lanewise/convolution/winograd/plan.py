@@ -3,9 +3,8 @@
 import itertools
 from functools import partial
 
-import numpy as np
-
 from lanewise.convolution.problem import Pass, Problem
+from lanewise.convolution.slots import plan_slots
 from lanewise.convolution.winograd.blocking import Blocks, Layer
 from lanewise.convolution.winograd.copying import copy_vectors
 from lanewise.convolution.winograd.driver import convolve_blocks
@@ -17,7 +16,7 @@ from lanewise.convolution.winograd.redo import redo_tile
 from lanewise.convolution.winograd.schedule import PANEL_VECTORS, Schedule, panel_columns
 from lanewise.convolution.winograd.transforms import PATCH, POINTS, TAPS, TILE
 from lanewise.epilogue.finish import finish_block
-from lanewise.epilogue.recipe import Slot, Strided, Sums, plan_epilogue
+from lanewise.epilogue.recipe import Slot, Sums
 from lanewise.gemm.method import float_method
 from lanewise.jit import f32
 from lanewise.operands.dtypes import FLOAT32, FLOATS
@@ -42,6 +41,7 @@ def _is_eligible(problem: Problem) -> bool:
         problem.x.dtype in FLOATS
         and float_method(problem.natural, problem.slots[Slot.OUT].dtype).sums.type == f32
         and problem.groups == 1
+        and problem.taps == tuple(range(axis.taps) for axis in problem.axes)
         and 0 < depth.taps * problem.group_inputs <= _MOST_STEPS
         and height.taps == width.taps == TAPS
         and depth.taps <= _MOST_DEPTH_TAPS
@@ -92,21 +92,9 @@ def _is_worth_prefetching(problem: Problem) -> bool:
 
 def _bind(layer: Layer, blocks: Blocks, threads: int) -> Pass:
     isa, problem, (depth, height, width) = layer.isa, layer.problem, layer.problem.axes
-    # The filter's form has its zero points applied.
-    slots = {slot: array for slot, array in problem.slots.items() if slot != Slot.RIGHT_ZERO}
-    out = slots[Slot.OUT]
-    by_channel = out.strides[3] == out.dtype.itemsize != out.strides[4]
-    recipe, constants = plan_epilogue(
-        problem.epilogue,
-        Sums(f32),
-        {
-            slot: Strided(dtype, steps[:2:-1] if by_channel else steps[3:])
-            for slot, (dtype, steps) in slots.items()
-        },
-    )
-    slot_strides = np.array(
-        [[slots[s].strides[n] if s in slots else 0 for s in Slot] for n in range(4)], np.int64
-    )
+    out = problem.slots[Slot.OUT]
+    turned = out.strides[3] == out.dtype.itemsize != out.strides[4]
+    recipe, constants, slot_table = plan_slots(problem, Sums(f32), [Slot.RIGHT_ZERO], turned)
     x_axes = ("batch", "plane", "line", "pixel", "channel")
     scratch, scratch_bytes = _scratch(layer, blocks)
     is_fused = layer.is_fused(blocks)
@@ -137,8 +125,8 @@ def _bind(layer: Layer, blocks: Blocks, threads: int) -> Pass:
         keeps_weights=layer.keeps_weights,
         fused_rows=blocks.tiles * blocks.planes * is_fused,
         prefetches_images=_is_worth_prefetching(problem),
-        slot_strides=slot_strides.ctypes.data,
-        finishes_by_channel=by_channel,
+        slot_table=slot_table.ctypes.data,
+        is_turned=turned,
         epilogue_constants=constants.ctypes.data,
         copy_input=copy_vectors(isa, problem.x.dtype).address,
         copy_sums=copy_vectors(isa, FLOAT32).address,
@@ -151,4 +139,4 @@ def _bind(layer: Layer, blocks: Blocks, threads: int) -> Pass:
         **scratch,
     )
     launch = partial(convolve_blocks(isa).launch, threads, layer.tasks(blocks), 0, scratch_bytes, schedule)
-    return Pass(launch, PackedTaps(panel_columns(isa), layer.padded_channels), (constants, slot_strides))
+    return Pass(launch, PackedTaps(panel_columns(isa), layer.padded_channels), (constants, slot_table))

@@ -4,7 +4,7 @@ from lanewise.convolution.winograd.schedule import Block, Schedule, Window
 from lanewise.convolution.winograd.transforms import PATCH, TILE
 from lanewise.epilogue.recipe import Slot
 from lanewise.isa import Isa
-from lanewise.jit import Int, Pointer, Value, Var, f32, i64, loop, maximum, minimum, when
+from lanewise.jit import Pointer, Value, Var, f32, i64, loop, maximum, minimum, when
 
 LINE_BYTES = 64
 STEPS_PER_LINE = 2
@@ -44,8 +44,10 @@ def wish_inputs(s: Schedule, block: Block, x: Pointer, wishes: Wishes) -> None:
                     wishes.add(window.at(line, 0), (window.stop - window.start) * s.x_pixel_bytes)
 
 
-def wish_slot(s: Schedule, block: Block, slots: Pointer, slot: Int, wishes: Wishes) -> None:
-    by_batch, by_plane, by_line, by_pixel = (s.slot_strides.cast(i64)[n * len(Slot) + slot] for n in range(4))
+def wish_slot(s: Schedule, block: Block, slots: Pointer, slot: Slot, wishes: Wishes) -> None:
+    by_batch, by_plane, by_line, by_pixel = (
+        s.slot_table.cast(i64)[n * len(Slot) + slot] for n in range(1, 5)
+    )
     for run in block.runs():
         first = Pointer(slots[slot]) + (run.batch * by_batch + run.y * by_line + run.x * by_pixel)
         for plane in loop(block.first_plane, block.first_plane + block.planes):

@@ -81,9 +81,8 @@ class Schedule(Record):
     fused_rows: Value
     """A block of this many rows takes `multiply_fused`."""
     prefetches_images: Value
-    slot_strides: Pointer
-    """Of the epilogue's arrays: all their strides along the batch, then along depth, height and width."""
-    finishes_by_channel: Value
+    slot_table: Pointer
+    is_turned: Value
     """Whether the epilogue's rows are channels, and its columns pixels."""
     epilogue_constants: Pointer
     copy_input: Value
