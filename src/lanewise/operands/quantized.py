@@ -50,7 +50,7 @@ def as_zero_point(given: object, dtype: DType) -> Array:
 
 
 def as_axis(axis: Any, rank: int) -> int:
-    if isinstance(axis, bool) or not hasattr(axis, "__index__") or getattr(axis, "ndim", 0):
+    if isinstance(axis, bool) or not hasattr(axis, "__index__") or getattr(axis, "ndim", 0) > 0:
         raise TypeError(f"axis must be an integer or None, not {axis!r}")
     if not -rank <= operator.index(axis) < rank:
         raise np.exceptions.AxisError(operator.index(axis), rank)
