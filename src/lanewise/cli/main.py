@@ -11,7 +11,7 @@ from lanewise.cli.partition import partition
 from lanewise.cli.puzzle import puzzle
 from lanewise.cli.solve import solve
 
-app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False)
+app = typer.Typer(add_completion=False, pretty_exceptions_enable=False)
 app.command()(info)
 app.command()(bench)
 app.command()(solve)
@@ -27,7 +27,10 @@ def _root() -> None:
 
 def main() -> None:
     try:
-        app()
+        sys.exit(app(sys.argv[1:] or ["--help"], standalone_mode=False))
+    except typer.TyperException as error:
+        message = f"{error.format_message().rstrip('.')} (see --help)"
     except (ValueError, TypeError, OSError, ImportError, MemoryError) as error:
-        print(f"lanewise: {' '.join(str(error).split())}", file=sys.stderr)
-        sys.exit(2)
+        message = str(error)
+    print(f"lanewise: {' '.join(message.split())}", file=sys.stderr)
+    sys.exit(2)
