@@ -38,6 +38,9 @@ print(*tomllib.load(open("pyproject.toml", "rb"))["project"]["dependencies"], se
     --platform manylinux_2_28_aarch64 --platform manylinux_2_27_aarch64 --platform manylinux2014_aarch64 \
     --target "$folder/arm/usr/lib/python3/dist-packages" "${requirements[@]}" pytest pytest-timeout
 
+# Debian leaves the bytecode to an install script. This serves if both Pythons have the same version.
+"$python" -m compileall -qq "$folder/arm/usr/lib/$interpreter" || true
+
 # With -0, sys.executable is this script, so child processes are emulated too.
 cat >"$folder/arm-python" <<SCRIPT
 #!/bin/sh

@@ -5,8 +5,7 @@ from pathlib import Path
 
 import lief
 import pytest
-from support.foreign import SYSTEMS, foreign_isa, routines_of, runtime_routines
-from support.tour import STOPS
+from support.foreign import SYSTEMS, foreign_isa, runtime_routines, tour_routines
 
 import lanewise
 from lanewise.isa.detection import BY_ARCHITECTURE
@@ -44,10 +43,6 @@ def assert_self_contained(routines, architecture, system):
     assert unknown and not {name: symbols for name, symbols in unknown.items() if symbols}
 
 
-def toured(isa):
-    return {found.name: found for stop in STOPS for found in routines_of(stop, isa)}.values()
-
-
 @pytest.mark.parametrize(("architecture", "system"), PLATFORMS)
 def test_the_runtime_calls_no_library(architecture, system):
     isa = foreign_isa(architecture, "portable", system)
@@ -59,7 +54,7 @@ def test_the_runtime_calls_no_library(architecture, system):
     [pytest.param(*target, marks=() if target in QUICK else pytest.mark.slow) for target in TARGETS],
 )
 def test_kernels_call_no_library(architecture, name, system):
-    assert_self_contained(toured(foreign_isa(architecture, name, system)), architecture, system)
+    assert_self_contained(tour_routines(foreign_isa(architecture, name, system)), architecture, system)
 
 
 @routine
@@ -82,6 +77,6 @@ def test_the_tour_visits_every_kernel():
             if {"kernel", "routine"} & set(map(ast.unparse, getattr(node, "decorator_list", ()))):
                 declared.add(f"{module}.{node.name}")
     isa = foreign_isa("aarch64", "neon")
-    visited = {found.name.split("(")[0] for found in [*runtime_routines(isa), *toured(isa)]}
+    visited = {found.name.split("(")[0] for found in [*runtime_routines(isa), *tour_routines(isa)]}
     assert visited <= declared
     assert not declared - visited, f"tests/support/tour.py needs a stop for {sorted(declared - visited)}"

@@ -47,6 +47,18 @@ def routines_of(stop, isa):
     return _retraced(stop, isa) if stop.startswith("sparse") else _planned(stop, isa)
 
 
+def tour_routines(isa):
+    return list({found.name: found for stop in STOPS for found in routines_of(stop, isa)}.values())
+
+
+def fill_disk_cache(isa):
+    """With the entries for the tour that a process on `isa` would compile itself."""
+    routines, as_native = tour_routines(isa), dataclasses.replace(isa.target, triple=None)
+    with patch("llvmlite.binding.get_process_triple", lambda: isa.target.triple):
+        for found in routines:
+            dataclasses.replace(found, target=as_native)._cached_or_compiled()
+
+
 def _planned(stop, isa):
     """Plans the call for `isa`, and launches empty routines."""
     found, build = {}, Routine._build

@@ -1,13 +1,11 @@
 """One checked call of every kernel family, for processors that cannot afford the whole test suite.
 
-A stop is a generator: it yields its result, then checks it. As a program, this runs the stops whose names
-match a pattern, and prints a digest of each integer result.
+A stop is a generator: it yields its result, then checks it. As a program, this makes every stop and
+prints a digest of each integer result.
 """
 
 import hashlib
 import json
-import re
-import sys
 
 import numpy as np
 from ml_dtypes import bfloat16
@@ -218,14 +216,14 @@ def _integer_bytes(result):
     return values.tobytes() if values.dtype.kind in "iu" else b""
 
 
-def integer_digests(pattern):
-    """Makes and checks the stops whose names match."""
+def integer_digests():
+    """Makes and checks every stop."""
     digests = {}
-    for name in filter(re.compile(pattern).search, STOPS):
-        [result] = STOPS[name]()
+    for name, visit in STOPS.items():
+        [result] = visit()
         digests[name] = hashlib.sha256(_integer_bytes(result)).hexdigest()
     return digests
 
 
 if __name__ == "__main__":
-    print(json.dumps({"available": lw.info().available_isas, "digests": integer_digests(sys.argv[1])}))
+    print(json.dumps({"available": lw.info().available_isas, "digests": integer_digests()}))
