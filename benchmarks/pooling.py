@@ -1,7 +1,6 @@
 """Pools of real models, at batch 1. The peer is the fastest of oneDNN, torch and onnxruntime, each with the
 image already in whichever layout suits it best. In channels-first the peers take that layout too."""
 
-import math
 from functools import partial
 
 import numpy as np
@@ -61,5 +60,4 @@ def contest(pool, layout):
         ],
         rivals,
         close_to(expected, absolute=1e-6 * (pool.kind == "avg")),
-        bytes_moved=x.nbytes + math.prod(expected.shape) * x.itemsize,
     )

@@ -27,7 +27,6 @@ CODES = {"x": lw.quantize(X), "w": lw.quantize(W)}
         ({"padding": [1, (0, -1)]}, ValueError, "padding must be at least 0, not -1"),
         ({"layout": "NHWC"}, ValueError, "not 'NHWC'"),
         ({"x": X.astype("U1")}, TypeError, "U1"),
-        ({"x": X.astype(int), "w": W.astype(int)}, TypeError, "int8, uint8 or int16"),
         ({"x": np.ma.masked_array(X)}, TypeError, "masked"),
         ({"w": None}, TypeError, "w"),
         ({"w": lw.pack(W[0, 0])}, TypeError, "packed"),

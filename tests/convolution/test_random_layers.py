@@ -19,7 +19,7 @@ import lanewise as lw
 FLOATS = [np.float32, np.float32, np.float32, np.float64, np.float16, ml_dtypes.bfloat16]
 CODES = [np.uint8, np.uint8, np.int8, np.int8, np.int16]
 ACTIVATIONS = [None, "relu", "relu", "silu", ("leaky_relu", 0.1)]
-STYLES = ["any", "three by three", "pointwise", "few inputs", "depthwise", "transposed"]
+STYLES = ["any", "three by three", "pointwise", "few inputs", "depthwise", "small groups", "transposed"]
 LAYOUTS = ["channels_last", "channels_first"]
 
 
@@ -42,7 +42,10 @@ class Layer:
             inputs = rng.integers(1, 5)
         elif style == "depthwise":
             inputs, outputs, groups = 1, pick(rng, [1, 1, 1, 2]), random_size(rng, 100)
-        if style in ("any", "transposed") or (style in ("few inputs", "depthwise") and rng.random() < 0.3):
+        elif style == "small groups":
+            inputs, groups = pick(rng, [2, 3, 4, 8, 16]), int(rng.integers(2, 14))
+            outputs = pick(rng, [inputs, inputs, 1, 2, 4, 6])
+        if style in ("any", "transposed") or (style != "three by three" and rng.random() < 0.25):
             kernel, placing, sizes = self._any_placing(sizes)
         if style in ("any", "transposed") and rng.random() < 0.4:
             inputs, outputs, groups = -(-inputs // 3), -(-outputs // 3), int(rng.integers(2, 6))
