@@ -15,7 +15,7 @@ import scipy.sparse as sp
 import scipy.sparse.linalg
 
 RESTART = 30
-STEPS = 2 * RESTART
+STEPS = 2 * RESTART + 1
 
 
 class Clock(list):
@@ -24,9 +24,9 @@ class Clock(list):
 
 
 def step_seconds(times):
-    """Over the last 30 steps, which for GMRES include one restart."""
+    """Over 30 steps, which for GMRES include one restart. The last is left out, as it may do less work."""
     assert len(times) >= STEPS, "the solver stopped early"
-    return (times[-1] - times[-1 - RESTART]) / RESTART
+    return (times[-2] - times[-2 - RESTART]) / RESTART
 
 
 def right_hand_side(rows):
@@ -38,9 +38,19 @@ def relative_residual(A, x):
     return float(np.linalg.norm(b - A @ x) / np.linalg.norm(b))
 
 
+def fastest(formats, multiply):
+    return min(formats, key=lambda form: min(timeit.repeat(lambda: multiply(form), number=1, repeat=10)))
+
+
+def scipy_jacobi(A):
+    """As an operator, which SciPy applies faster than a diagonal matrix."""
+    inverse = 1 / A.diagonal()
+    return scipy.sparse.linalg.LinearOperator(A.shape, inverse.__mul__, dtype=A.dtype)
+
+
 def with_scipy(A, method):
     clock, b = Clock(), right_hand_side(A.shape[0])
-    options = {"M": sp.diags_array(1 / A.diagonal()), "rtol": 0, "maxiter": STEPS, "callback": clock.tick}
+    options = {"M": scipy_jacobi(A), "rtol": 0, "maxiter": STEPS, "callback": clock.tick}
     if method == "gmres":
         options |= {"restart": RESTART, "callback_type": "legacy"}
     x, _ = getattr(scipy.sparse.linalg, method)(A, b, **options)
@@ -80,10 +90,14 @@ def serve_petsc(path):
 
     A = sp.load_npz(path)
     arrays = A.indptr, A.indices, A.data
-    formats = [PETSc.Mat().createAIJ(A.shape, csr=arrays).convert(kind) for kind in ("aij", "sell")]
+    formats = []
+    for kind in ("aij", "sell", "sbaij"):
+        general = PETSc.Mat().createAIJ(A.shape, csr=arrays)
+        general.setOption(PETSc.Mat.Option.SYMMETRIC, True)  # as all the large matrices are
+        formats.append(general.convert(kind))
     x, y = formats[0].createVecs()
     x.set(1)
-    matrix = min(formats, key=lambda form: min(timeit.repeat(lambda: form.mult(x, y), number=1, repeat=10)))
+    matrix = fastest(formats, lambda form: form.mult(x, y))
     for method in sys.stdin:
         print(json.dumps(with_petsc(matrix, A, method.strip())), flush=True)
 

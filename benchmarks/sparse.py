@@ -1,9 +1,10 @@
 """Solvers in float64 with the Jacobi preconditioner. A step is the mean of steps 31 to 60, so GMRES(30) pays
-for one restart. PETSc runs on one core, in the faster of its AIJ and SELL formats. Two MPI ranks on one
-machine meet Lanewise's own two threads. Whole solves of small SuiteSparse matrices include all set-up.
-Against the memory limit, a CG step is charged for the least that it must move: each stored value once (half
-of a symmetric stencil's), a 16-bit column for each if the matrix is unstructured, and ten passes over a
-vector."""
+for one restart. The large matrices are symmetric, and each peer gets the format in which it multiplies
+fastest: CSR or, for a stencil, DIA in SciPy; AIJ, SELL or SBAIJ in PETSc, which runs on one core. Two MPI
+ranks on one machine meet Lanewise's own two threads. Whole solves of small SuiteSparse matrices include all
+set-up. Against the memory limit, a CG step is charged for each stored value once (half of a stencil's), a
+16-bit column for each if the matrix is unstructured, and ten passes over a vector. The kernels make twelve,
+and part of this comes from the cache."""
 
 import json
 import os
@@ -77,12 +78,17 @@ class Large:
 
     def __init__(self, make, resources):
         self._make, self._resources = make, resources
-        self._residual = cache(lambda method: steps.with_scipy(self.A, method)[0])
+        self._residual = cache(lambda method: steps.with_scipy(self.for_scipy, method)[0])
         self._server = cache(lambda *command: resources.enter_context(server(*command, self.path)))
 
     @cached_property
     def A(self):
         return self._make()
+
+    @cached_property
+    def for_scipy(self):
+        A, x = self.A, np.ones(self.A.shape[0])
+        return steps.fastest([A, A.todia()], lambda form: form @ x) if self._make.func is grid else A
 
     @cached_property
     def matrix(self):
@@ -98,7 +104,7 @@ class Large:
         A = self.A
         matrix_bytes = 8 * (A.nnz + A.shape[0]) / 2 if self._make.func is grid else 10 * A.nnz
         moved = matrix_bytes + CG_VECTOR_PASSES * 8 * A.shape[0] if method == "cg" else 0
-        peer = Contestant("scipy", lambda: partial(steps.with_scipy, A, method))
+        peer = Contestant("scipy", lambda: partial(steps.with_scipy, self.for_scipy, method))
         return self._contest(method, self._on_threads(method), peer, moved)
 
     def against_petsc(self, method, python):
@@ -141,8 +147,7 @@ def whole_solve(name, method):
     options = {"restart": steps.RESTART} if method == "gmres" else {}
 
     def with_scipy():
-        inverse = sp.diags_array(1 / A.diagonal())
-        return getattr(scipy.sparse.linalg, method)(A, b, rtol=1e-8, M=inverse, **options)[0]
+        return getattr(scipy.sparse.linalg, method)(A, b, rtol=1e-8, M=steps.scipy_jacobi(A), **options)[0]
 
     def check(x):
         assert np.linalg.norm(b - A @ x) <= 1.001e-8 * np.linalg.norm(b), "the residual is too large"
