@@ -30,10 +30,10 @@ def test_volume_counts_each_entry_once_for_each_reader():
 
 
 def test_the_hypergraph_finds_a_shuffled_grid_again():
-    A = shuffled(laplacian(44))
+    A = shuffled(laplacian(34))
     parts = partition(A, 12)
     assert communication_volume(A, partition(A, 12, "blocks")) >= 20 * communication_volume(A, parts)
-    assert np.bincount(parts).max() <= 1.06 * 44**3 / 12
+    assert np.bincount(parts).max() <= 1.06 * 34**3 / 12
 
 
 def test_partitions_repeat():

@@ -1,6 +1,5 @@
 """Starts the checks of support/sparse_ranks.py under mpiexec."""
 
-import pytest
 from support.sparse_systems import run_ranks
 
 
@@ -9,13 +8,8 @@ def check(ranks, *arguments):
     assert (result.returncode, result.stdout.strip()) == (0, "passed"), result.stderr
 
 
-@pytest.mark.parametrize("ranks", [1, 2, 3, 4])
-def test_real_matrices_take_no_more_steps_than_in_scipy(shared_data, ranks):
-    check(ranks, "real_matrices", shared_data / "matrices")
-
-
-def test_a_rank_may_own_no_rows(shared_data):
-    check(3, "real_matrices", shared_data / "matrices", 0)
+def test_real_matrices_on_one_to_four_ranks_and_with_one_that_owns_no_rows(shared_data):
+    check(4, "real_matrices", shared_data / "matrices")
 
 
 def test_traffic_options_errors_and_memory():

@@ -1,6 +1,7 @@
 """Checks that run on every rank: `python -m mpi4py -m support.sparse_ranks CHECK ARGUMENTS...`."""
 
 import sys
+import time
 import tracemalloc
 
 import numpy as np
@@ -12,6 +13,7 @@ from support.sparse_systems import SCIPY_STEPS, dominant, laplacian, random_valu
 import lanewise as lw
 from lanewise import sparse
 from lanewise.runtime import usable_cores
+from lanewise.sparse.mpi.ranks import ranks_of
 
 WORLD = MPI.COMM_WORLD
 
@@ -32,25 +34,46 @@ class CountingComm(MPI.Intracomm):
         return super().Iallreduce(*arguments)
 
 
-def real_matrices(folder, idle_rank=None):
-    comm = CountingComm(WORLD.Dup())
-    for name, (method, steps) in SCIPY_STEPS.items():
-        A = sparse.read_matrix(f"{folder}/{name}.mtx.gz")
-        b, parts = A @ np.ones(A.shape[0]), sparse.partition(A, WORLD.size, "blocks")
-        if idle_rank is not None:
-            parts = sparse.partition(A, WORLD.size - 1, "blocks")
-            parts += parts >= int(idle_rank)
-        matrix = sparse.distribute(A, comm, parts)
-        local = matrix.scatter(b)
-        comm.sent.clear()
-        matrix @ local
-        assert WORLD.allreduce(sum(comm.sent)) == A.dtype.itemsize * sparse.communication_volume(A, parts), (
-            name
-        )
-        solution = sparse.solve(matrix, local)
-        assert (solution.method, solution.converged) == (method, True), name
-        assert solution.iterations <= 1.15 * steps, name
-        assert true_residual(A, WORLD.bcast(matrix.gather(solution.x)), b) <= 1.001e-8, name
+def rest_until_all_arrive():
+    """MPI's own barrier would spin."""
+    arrived = WORLD.Ibarrier()
+    while not arrived.Test():
+        time.sleep(0.02)
+
+
+def real_matrices(folder):
+    """Four ranks also stand in for the smaller teams, which saves starting those."""
+    matrices = {}
+    if WORLD.rank == 0:
+        matrices = {name: sparse.read_matrix(f"{folder}/{name}.mtx.gz") for name in SCIPY_STEPS}
+    for count, idle in ((1, 0), (2, 0), (3, 0), (4, 0), (3, 1)):
+        rest_until_all_arrive()
+        team = WORLD.Split(0 if WORLD.rank < count else MPI.UNDEFINED)
+        if team:
+            for name in SCIPY_STEPS:
+                real_matrix(CountingComm(team), name, matrices.get(name), idle)
+
+
+def real_matrix(comm, name, A, idle):
+    """Only rank 0 has A. The first `idle` ranks own no rows."""
+    (method, steps), label = SCIPY_STEPS[name], f"{name} on {comm.size} ranks, {idle} idle"
+    # On a busy machine spinning costs a time slice a sum, so only a short solve on two ranks waits so.
+    ranks_of(comm)._crowded = comm.size > 2 or steps > 20
+    b = parts = None
+    if comm.rank == 0:
+        b, parts = A @ np.ones(A.shape[0]), idle + sparse.partition(A, comm.size - idle, "blocks")
+    matrix = sparse.distribute(A, comm, parts)
+    local = matrix.scatter(b)
+    comm.sent.clear()
+    matrix @ local
+    sent = comm.reduce(sum(comm.sent))
+    solution = sparse.solve(matrix, local)
+    assert (solution.method, solution.converged) == (method, True), label
+    assert solution.iterations <= 1.15 * steps, label
+    x = matrix.gather(solution.x)
+    if comm.rank == 0:
+        assert sent == A.dtype.itemsize * sparse.communication_volume(A, parts), label
+        assert true_residual(A, x, b) <= 1.001e-8, label
 
 
 def traffic():
@@ -93,6 +116,13 @@ def options():
         assert x.dtype == np.complex64
         assert true_residual(A, WORLD.bcast(matrix.gather(x)), b) <= 1.1e-5
     assert max(threads) <= max(1, usable_cores() // WORLD.size)
+    lopsided = sp.eye_array(len(local)) + 0.3 * sp.eye_array(len(local), k=1)
+    assert (
+        sparse.solve(matrix, local, rtol=1e-5, preconditioner=lopsided if mine else "jacobi").method
+        == "gmres"
+    )
+    sparing = sparse.distribute(A, WORLD, np.arange(90) % 2)
+    assert sparse.solve(sparing, sparing.scatter(b), rtol=1e-5, preconditioner="ilu").converged
     for _ in range(3):  # what a matrix takes from MPI goes back with the user's communicator
         comm = WORLD.Dup()
         assert sparse.distribute(A, comm).shape == (90, 90)
@@ -132,6 +162,8 @@ def errors():
     ]:
         with pytest.raises(ValueError, match=words):
             call()
+    with pytest.raises(SystemExit):
+        sparse.solve(matrix, b, callback=lambda *_: last and sys.exit(3))
     assert sparse.solve(matrix, b).converged
 
 
@@ -153,6 +185,6 @@ def behaviour():
 
 if __name__ == "__main__":
     globals()[sys.argv[1]](*sys.argv[2:])
-    WORLD.barrier()
+    rest_until_all_arrive()
     if WORLD.rank == 0:
         print("passed")

@@ -2,6 +2,7 @@
 
 import os
 import pickle
+import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from functools import cache
@@ -14,7 +15,9 @@ from lanewise.sparse.backend import Array
 
 T = TypeVar("T")
 
-_give_way: Callable[[], None] = getattr(os, "sched_yield", lambda: None)
+_SHARED_ERRORS = (Exception, SystemExit)
+"""A rank that left through sys.exit alone would keep the others waiting."""
+_LONGEST_NAP_SECONDS = 1e-3
 
 
 @cache
@@ -43,7 +46,7 @@ class Ranks:
         self.rank: int = comm.Get_rank()
         self.count: int = comm.Get_size()
         self._mpi = MPI
-        self._error: Exception | None = None
+        self._error: BaseException | None = None
 
         cores = (
             os.sched_getaffinity(0) if hasattr(os, "sched_getaffinity") else set(range(os.cpu_count() or 1))
@@ -63,8 +66,9 @@ class Ranks:
             self._mpi.Request.Waitall(requests)
             return
         # MPI waits by spinning, which would keep the awaited rank off the core for a whole time slice.
+        started = time.perf_counter()
         while not self._mpi.Request.Testall(requests):
-            _give_way()
+            time.sleep(min((time.perf_counter() - started) / 2, _LONGEST_NAP_SECONDS))
 
     def sum(self, values: Any) -> Array:
         """Add a few numbers over the ranks. An error held by `attempt` rides along and is raised on all."""
@@ -85,7 +89,7 @@ class Ranks:
         if self._error is None:
             try:
                 return action()
-            except Exception as error:
+            except _SHARED_ERRORS as error:
                 self._error = error
         return otherwise
 
@@ -93,7 +97,7 @@ class Ranks:
     def together(self) -> Iterator[None]:
         try:
             yield
-        except Exception as error:
+        except _SHARED_ERRORS as error:
             self._error = self._error or error
         self.sum(())
 
@@ -107,7 +111,7 @@ class Ranks:
         raise error
 
 
-def _portable(error: Exception) -> Exception:
+def _portable(error: BaseException) -> BaseException:
     try:
         pickle.loads(pickle.dumps(error))
     except Exception:
