@@ -17,7 +17,7 @@ from support.sparse_systems import (
     true_residual,
 )
 
-from lanewise.sparse import Matrix, read_matrix, solve
+from lanewise.sparse import Matrix, cg, gmres, read_matrix, solve
 from lanewise.sparse.krylov.arnoldi import BASIS, Arnoldi
 from lanewise.sparse.krylov.space import RESIDUAL, Space
 from lanewise.sparse.system import as_system
@@ -77,6 +77,13 @@ def test_unsorted_and_repeated_entries_are_summed_in_a_copy():
     assert A.indices.tolist() == [1, 0, 0, 1]
 
 
+@pytest.mark.parametrize("layout", ["coo", "csr", "csc"])
+def test_repeated_small_integers_do_not_wrap_around(layout):
+    places = ([0, 0, 1], [0, 2, 3]) if layout != "coo" else (([0, 0, 1], [0, 0, 1]),)
+    A = getattr(sp, f"{layout}_array")((np.int8([100, 100, 1]), *places))
+    assert Matrix(A).diagonal().tolist() == [200, 1]
+
+
 def test_mixed_dtypes_and_odd_vectors():
     A = tridiagonal(9, np.float32)
     for b in (np.ones(9, ">f8")[::-1], np.broadcast_to(1j, (9, 1)), [1] * 9):
@@ -100,6 +107,39 @@ def test_auto_goes_on_with_gmres_when_cg_cannot():
     A, b = tridiagonal(20) - 0.5 * sp.eye_array(20), np.ones(20)
     assert solve(A, b, method="cg").reason == "indefinite"
     assert (solve(A, b).method, solve(A, b).converged) == ("gmres", True)
+
+
+def test_cg_is_kept_from_a_lopsided_preconditioner():
+    A, b = laplacian(12, 2), random_values(144, float)
+    sweep = np.linalg.inv(sp.tril(A).toarray())
+    solution = solve(A, b, preconditioner=sweep)
+    assert (solution.method, solution.converged) == ("gmres", True)
+    assert "preconditioner is not symmetric" in str(
+        solve(A, b, preconditioner=sweep, method="cg", maxiter=50)
+    )
+    with pytest.warns(RuntimeWarning, match="preconditioner is not symmetric"):
+        assert cg(A, b, M=sweep, maxiter=50)[1] == 50
+    rounded = (sweep.T @ sweep).astype(np.float32)
+    assert solve(A, b, preconditioner=lambda r: rounded @ r.astype(np.float32)).method == "cg"
+
+
+def test_zeros_stored_in_one_triangle_leave_the_factors_symmetric():
+    A, b = laplacian(12, 2), random_values(144, float)
+    padded = sp.csr_array(A + np.pi * sp.eye_array(144, k=11))
+    padded.data[padded.data == np.pi] = 0
+    assert np.array_equal(*(solve(matrix, b, preconditioner="ilu").history for matrix in (A, padded)))
+
+
+def test_a_users_function_may_overwrite_its_argument():
+    def quarter(vector):
+        vector /= 4
+        return vector
+
+    A, b = dominant(40), random_values(40, float)
+    operator = sla.LinearOperator(A.shape, quarter, dtype=float)
+    x, info = gmres(A, b, "Mb", M=operator)
+    assert info == 0 and true_residual(A, x, b) <= 1e-5
+    assert solve(operator, b).x == pytest.approx(4 * b)
 
 
 def test_one_lopsided_entry_is_seen_among_huge_ones():
@@ -131,6 +171,7 @@ def test_multigrid_plugs_in():
     for method in ("cg", "gmres"):
         solution = solve(A, np.ones(3600), method=method, preconditioner=cycle)
         assert solution.converged and solution.iterations < 20
+    assert solve(A, np.ones(3600), preconditioner=cycle).method == "cg"
 
 
 @pytest.mark.parametrize("dtype", [np.float64, np.complex128])
@@ -211,6 +252,7 @@ def edited(layout, attribute, position, value):
         ({"preconditioner": np.eye(3)}, ValueError, "preconditioner has 3 rows"),
         ({"preconditioner": lambda r: r[1:]}, ValueError, r"preconditioner returned the shape \(3,\)"),
         ({"preconditioner": lambda r: 1j * r}, TypeError, "make b complex"),
+        ({"preconditioner": sla.spilu(tridiagonal(4).tocsc())}, TypeError, r"SuperLU; pass the \.solve"),
         ({"rtol": -1}, ValueError, "rtol is -1"),
         ({"atol": np.nan}, ValueError, "atol is nan"),
         ({"maxiter": 2.5}, TypeError, "maxiter is 2.5"),

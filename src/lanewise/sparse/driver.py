@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any
 
@@ -10,14 +10,15 @@ import numpy as np
 
 from lanewise.sparse import inputs, preconditioners
 from lanewise.sparse.backend import Array
-from lanewise.sparse.krylov import conjugate_gradients, restarted_gmres
+from lanewise.sparse.krylov import conjugate_gradients, restarted_gmres, symmetry
 from lanewise.sparse.krylov.rounds import Limits, Method, Progress, iterate
 from lanewise.sparse.krylov.space import RHS, SCALE, SOLUTION, Space
-from lanewise.sparse.krylov.symmetry import is_hermitian
 from lanewise.sparse.solution import Solution
 from lanewise.sparse.system import System
 
 Watcher = Callable[[Progress], None]
+
+LOPSIDED_PRECONDITIONER = "The preconditioner is not symmetric (Hermitian), as CG needs. GMRES does not."
 
 
 @dataclass(frozen=True)
@@ -37,6 +38,7 @@ class Run:
 
     def __init__(self, system: System, request: Request, b: Any, x0: Any, preconditioner: Any) -> None:
         self._system, self._request, self._choice = system, request, preconditioner
+        self._users_own = False
         self._choice_name = "M" if request.like_scipy else "preconditioner"
         self._guess_from_rhs = request.like_scipy and isinstance(x0, str) and x0 == "Mb"
         team = system.team
@@ -63,14 +65,29 @@ class Run:
 
     def is_hermitian(self) -> bool:
         system = self._system
-        return is_hermitian(self._space, system.rows, system.team.rank, system.diagonal)
+        return symmetry.matrix_is_hermitian(self._space, system.rows, system.team.rank, system.diagonal)
+
+    def preconditioner_is_lopsided(self) -> bool:
+        """Whether a user's own is not Hermitian. The built-in ones are if A is."""
+        system = self._system
+        return self._users_own and not symmetry.preconditioner_is_hermitian(
+            self._space, system.rows, system.team.rank, system.diagonal
+        )
 
     def solve(self, on_step: Watcher | None = None, on_round: Watcher | None = None) -> Solution:
         progress = Progress(self._space)
         progress.on_step, progress.on_round = on_step, on_round
-        solution = self._iterate(self._choose_method(), progress, self._from_zero)
-        if self._request.method == "auto" and solution.reason == "indefinite":
+        asked, method = self._request.method, self._choose_method()
+        self._install_preconditioner(positive=method == "cg")
+        if asked == "auto" and method == "cg" and self.preconditioner_is_lopsided():
+            method = "gmres"
+        solution = self._iterate(method, progress, self._from_zero)
+        if asked == "auto" and solution.reason == "indefinite":
+            self._install_preconditioner(positive=False)
             solution = self._iterate("gmres", progress, from_zero=False)
+        unexplained = solution.reason in ("maxiter", "stagnated") and not self._request.like_scipy
+        if asked == "cg" and unexplained and self.preconditioner_is_lopsided():
+            solution = replace(solution, _cause=LOPSIDED_PRECONDITIONER)
         with self._system.team.together():  # the last callback may have failed on one rank
             return solution
 
@@ -85,7 +102,6 @@ class Run:
 
     def _iterate(self, name: str, progress: Progress, from_zero: bool) -> Solution:
         space, request = self._space, self._request
-        self._install_preconditioner(positive=name == "cg")
         if self._guess_from_rhs:
             space.precondition(RHS, SOLUTION)
         method: Method
@@ -111,8 +127,10 @@ class Run:
             else:
                 inverse = preconditioners.incomplete_factors(system, space.dtype, positive=positive)
         # The three kinds take different sums, so ranks that differ all use the most general one.
-        kinds = set(team.collect("function" if callable(inverse) else inverse is None))
-        if len(kinds) > 1 and not callable(inverse):
+        kind = "function" if callable(inverse) else inverse is None
+        kinds, own = zip(*team.collect((kind, choice is not None and not isinstance(choice, str))))
+        self._users_own = any(own)
+        if len(set(kinds)) > 1 and not callable(inverse):
             inverse = partial(np.multiply, 1 if inverse is None else inverse)
         if callable(inverse):
             space.preconditioner = lambda vector: team.attempt(partial(inverse, vector), vector)

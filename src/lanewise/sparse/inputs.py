@@ -89,6 +89,8 @@ def as_csr(matrix: Any, name: str, *, copy: bool = False) -> Csr:
     dtype = working_dtype(matrix.dtype, name)
     if sp.issparse(matrix):
         _check_indices(matrix, name)
+        if matrix.format == "coo" and matrix.dtype != dtype:  # or duplicates would be summed in, say, int8
+            matrix = sp.coo_array((matrix.data.astype(dtype), (matrix.row, matrix.col)), shape=matrix.shape)
     # A new object, because SciPy remembers that columns were sorted even if they have been edited since.
     csr: Csr = sp.csr_array(matrix, dtype=dtype, copy=copy)
     if getattr(matrix, "format", None) == "lil":

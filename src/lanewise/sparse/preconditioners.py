@@ -49,6 +49,11 @@ def incomplete_factors(system: System, dtype: DType, *, positive: bool) -> Calla
     """CG needs positive pivots, which dropping the fill can cost; a heavier diagonal brings them back."""
     source = system.source
     matrix = source.owned if isinstance(source, LocalRows) else inputs.as_csr(source, "A")
+    if (
+        positive and not matrix.data.all()
+    ):  # a zero stored in one triangle only would make the factors lopsided
+        matrix = matrix.copy()
+        matrix.eliminate_zeros()
     mendable = positive and bool((matrix.diagonal().real > 0).all())
     for shift in _SHIFTS if mendable else (0.0,):
         factors = IncompleteFactors(matrix, dtype, 1 + shift)
@@ -67,6 +72,11 @@ def users_own(choice: Any, system: System, dtype: DType, name: str) -> Array | C
     """An approximate inverse of the local block: a matrix, an operator or a function of a vector."""
     if callable(choice) and not hasattr(choice, "shape"):
         return checked_function(choice, dtype, name)
+    if hasattr(choice, "solve") and not hasattr(choice, "matvec"):
+        raise TypeError(
+            f"{name} is a {type(choice).__name__}; pass the .solve of SciPy's factors, "
+            "or the .aspreconditioner() of a PyAMG solver"
+        )
     inverse = as_system(choice, name)
     if inverse.size != system.rows:
         raise ValueError(f"{name} has {inverse.size} rows, but the matrix has {system.rows} rows here")

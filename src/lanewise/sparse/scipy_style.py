@@ -6,7 +6,7 @@ from typing import Any
 
 from lanewise.sparse import inputs
 from lanewise.sparse.backend import Array
-from lanewise.sparse.driver import Request, Run, check_callback, step_limits
+from lanewise.sparse.driver import LOPSIDED_PRECONDITIONER, Request, Run, check_callback, step_limits
 from lanewise.sparse.krylov.rounds import Limits, Progress
 from lanewise.sparse.krylov.space import SOLUTION
 from lanewise.sparse.solution import Solution
@@ -27,7 +27,7 @@ def cg(
     """Conjugate gradients, as `scipy.sparse.linalg.cg`. `M` may also be "jacobi" or "ilu".
 
     Returns x and 0 if the recomputed residual passes, else x and maxiter. A failure that comes from a
-    nonsymmetric or indefinite system is explained in a RuntimeWarning.
+    nonsymmetric or indefinite A or M is explained in a RuntimeWarning.
     """
     system = as_system(A)
     team = system.team
@@ -50,6 +50,8 @@ def cg(
             if not run.is_hermitian():
                 message = "CG did not converge, and A is not symmetric (Hermitian) as it must be; use gmres"
                 warnings.warn(message, RuntimeWarning, stacklevel=2)
+            elif run.preconditioner_is_lopsided():
+                warnings.warn(f"CG did not converge. {LOPSIDED_PRECONDITIONER}", RuntimeWarning, stacklevel=2)
             elif solution.reason == "indefinite":
                 warnings.warn(str(solution), RuntimeWarning, stacklevel=2)
     return solution.x, _info(solution, limits)

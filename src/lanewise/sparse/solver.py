@@ -34,10 +34,11 @@ def solve(
 ) -> Solution:
     """Solve A x = b until the recomputed ‖b − Ax‖ is at most max(atol, rtol ‖b‖).
 
-    `method` is "cg", "gmres" or "auto", which takes CG for a Hermitian matrix with a positive diagonal and
-    goes on with GMRES if that proves indefinite. `preconditioner` is None, "jacobi", "ilu", or a matrix,
-    operator or function that approximates the inverse of A. `maxiter` counts steps, and defaults to ten per
-    row. `callback(step, residual)` follows each step, with the running estimate of the relative residual.
+    `method` is "cg", "gmres" or "auto", which takes CG if A and the preconditioner are Hermitian and A's
+    diagonal is positive, and goes on with GMRES if either proves indefinite. `preconditioner` is None,
+    "jacobi", "ilu", or a matrix, operator or function that approximates the inverse of A. `maxiter` counts
+    steps, and defaults to ten per row. `callback(step, residual)` follows each step, with the running
+    estimate of the relative residual.
     """
     system = as_system(A)
     team = system.team

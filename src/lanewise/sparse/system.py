@@ -77,10 +77,10 @@ def sparse_system(rows: LocalRows) -> System:
 
 
 def checked_function(function: Callable[[Array], Any], dtype: DType, name: str) -> Callable[[Array], Array]:
-    """A user's product, whose imaginary parts must not be dropped silently."""
+    """A user's product, which may overwrite its argument, and whose imaginary parts must not be dropped."""
 
     def apply(vector: Array) -> Array:
-        result = np.asarray(function(vector))
+        result = np.asarray(function(vector.copy()))
         if result.dtype.kind == "c" and dtype.kind != "c":
             raise TypeError(f"{name} returned {result.dtype} values in a {dtype} system; make b complex")
         if result.size != len(vector):
