@@ -83,10 +83,10 @@ def save_slices(path, volumes):
 
 
 def read_volume(path):
-    volume = np.load(path)
-    if not isinstance(volume, np.ndarray) or volume.ndim != 3 or not volume.size or volume.dtype.kind == "c":
-        raise ValueError("it must be a .npy file of one real 3-D array")
-    if not np.isfinite(volume := volume.astype(np.float32)).all():
+    volume = np.lib.format.open_memmap(path, "r")
+    if volume.ndim != 3 or not volume.size or volume.dtype.kind not in "biuf":
+        raise ValueError(f"it holds {volume.dtype} of shape {volume.shape}")
+    if not np.isfinite(volume := np.array(volume, np.float32)).all():
         raise ValueError("it holds NaN or infinity")
     return volume
 
@@ -99,8 +99,8 @@ def main():
     block, (target, training) = Block(rng), phantom(rng, 64)
     try:
         clean, noisy = (None, read_volume(arguments.volume)) if arguments.volume else phantom(rng, 96)
-    except (OSError, ValueError, EOFError) as error:
-        parser.error(f"cannot use {arguments.volume}: {error}")
+    except (OSError, ValueError) as error:
+        parser.error(f"{arguments.volume} must be a .npy file of a finite, real 3-D array: {error}")
     head, bias = fit_head(block.features(training), target)
 
     start = time.perf_counter()
