@@ -26,7 +26,6 @@ def check(name, x, window, min_count=None, axis=-1, out=None, **options):
     function = getattr(lw, f"move_{name}")
     result = at_every_thread_count(lambda: function(x, window, min_count, axis, out=out, **options).copy())
     assert result.dtype.newbyteorder("=") == (x.dtype.newbyteorder("=") if is_float(x.dtype) else np.float64)
-    x = x if is_float(x.dtype) else x.astype(np.float64)  # as docs/reductions.md states
     expected = moving(name, x, window, min_count, axis, **options)
     size = moving(name, abs(precise(x)), window, min_count, axis) if name in ("sum", "mean") else 8 * expected
     assert_within(result, expected, 0 if name in ("min", "max") else window * epsilon(np.float64) * abs(size))
@@ -113,6 +112,14 @@ def test_variance_far_from_zero(min_count):
     x[100:] = 0.1
     check("var", x, 20, min_count)
     assert (lw.move_var(x, 20, min_count)[120:] == 0).all()
+
+
+@pytest.mark.parametrize(("dtype", "min_count"), [("i8", None), ("u8", 2)])
+def test_variance_of_large_integers(dtype, min_count):
+    small = np.random.default_rng(8).integers(0, 100, (1100, 3), dtype)
+    for x, window in ((small[:, 0], 11), (small[:, 0], 20), (small, 3)):
+        result = lw.move_std(x + (np.iinfo(dtype).max - 100), window, min_count, 0)
+        np.testing.assert_allclose(result, moving("std", x, window, min_count, 0).astype("f8"), rtol=1e-13)
 
 
 def test_out_may_be_the_input():

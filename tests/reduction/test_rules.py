@@ -103,6 +103,18 @@ def test_too_few_degrees_of_freedom():
     equal(
         [lw.var(x, ddof=1), lw.var(x, ddof=2), lw.var(x, ddof=3), lw.var(x[:1], ddof=1)], [0.5, inf, inf, nan]
     )
+    equal([lw.var(x + 0j, ddof=1), lw.var(x + 0j, ddof=2), lw.std(x[:1] * 1j, ddof=1)], [0.5, inf, nan])
+
+
+def test_a_sum_of_minus_zeros_is_plus_zero():
+    for rows in (2, 200):
+        assert not np.signbit(lw.sum(np.full((rows, 3), -0.0, "f4"), 1)).any()
+
+
+@pytest.mark.parametrize(("dtype", "value", "eps"), [("f4", 3e38, 1e-35), ("f8", 1e300, 1e-290)])
+def test_a_constant_row_normalises_to_zero_with_any_eps_above_zero(dtype, value, eps):
+    equal(lw.layer_norm(np.full(4, value, dtype), eps=eps), 0)
+    equal(lw.layer_norm(np.full(4, value, dtype), eps=0), nan)
 
 
 @pytest.mark.parametrize("name", ["sum", "prod", "mean", "var", "std", "nansum", "nanmean", "cumsum"])
@@ -179,8 +191,29 @@ def test_a_users_own_op(name):
             equal(result, twin(x, axis), strict=True)
 
 
+def add_in_place(a, b):
+    total = a
+    total += b
+    return total - a * b
+
+
+@pytest.mark.parametrize(
+    ("op", "dtype", "expected"),
+    [
+        (lambda a, b: np.where(~np.where(a > b, True, False), b, a), "i4", 4),
+        (lambda a, b: np.where(~abs(np.fmax(a > b, a == b)), b, a), "i4", 4),
+        (lambda a, b: (a**2 + b**2) ** 0.5, "f4", 5),
+        (add_in_place, "i4", -5),
+    ],
+)
+def test_an_op_means_what_it_means_on_numpy_numbers(op, dtype, expected):
+    x = np.array([3, 4], dtype)
+    assert lw.reduce(op, x, identity=0) == op(*x) == expected
+
+
 def test_a_users_op_on_nothing_gives_the_identity():
     assert lw.reduce(np.minimum, np.empty(0, "i2"), identity=inf) == 32767
+    assert lw.reduce(np.maximum, np.empty(0, "i2"), identity=np.float32(-inf)) == -32768
 
 
 def test_an_op_is_traced_anew_when_what_it_reads_changes():
@@ -210,6 +243,12 @@ BAD_CALLS = [
     (lambda: lw.argmax(X, (0, 1)), TypeError, "axis must be"),
     (lambda: lw.reduce(np.add, X, identity=1), ValueError, "identity is 1"),
     (lambda: lw.reduce(max, X, identity=0), TypeError, "np.maximum"),
+    (lambda: lw.reduce(lambda a, b: (np.add(a, b, out=a), a)[1], X, identity=0), TypeError, "options"),
+    (lambda: lw.reduce(lambda a, b: a + b * b, X, identity=0), ValueError, "commutative"),
+    (lambda: lw.reduce(lambda a, b: a * a + b * b, X, identity=0), ValueError, "must change nothing"),
+    (lambda: lw.reduce(np.minimum, X, identity=10**400), ValueError, "identity is too large"),
+    (lambda: lw.sum(X, np.array([0, 1])), TypeError, "axis must be an integer"),
+    (lambda: lw.softmax(None, out=lw.softmax(y := X.copy(), out=y)), TypeError, "x must be an array"),
     (lambda: lw.cumsum(X, -3), AxisError, "axis -3"),
     (lambda: lw.softmax(X, 2), AxisError, "axis 2"),
     (lambda: lw.softmax(X, True), TypeError, "axis must be an integer"),

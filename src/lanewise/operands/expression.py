@@ -1,6 +1,7 @@
 """A user's `op(a, b)` as a tree that says what it computes, so that any back end can compile it."""
 
 import numbers
+import sys
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from typing import Any, NoReturn, TypeVar
@@ -16,7 +17,11 @@ ON_INTEGERS = ("floor_divide", "remainder", "bitwise_and", "bitwise_or", "bitwis
 COMPARISONS = ("less", "less_equal", "greater", "greater_equal", "equal", "not_equal")
 LOGIC = ("logical_and", "logical_or", "logical_xor", "logical_not")
 _BITWISE_AS_LOGIC = dict(zip(ON_INTEGERS[2:], LOGIC))
-_ARITHMETIC_AS_LOGIC = {"add": LOGIC[1], "maximum": LOGIC[1], "multiply": LOGIC[0], "minimum": LOGIC[0]}
+_ARITHMETIC_AS_LOGIC = {
+    **dict.fromkeys(("add", "maximum", "fmax"), "logical_or"),
+    **dict.fromkeys(("multiply", "minimum", "fmin"), "logical_and"),
+}
+_POWERS = {2: "square", 0.5: "sqrt"}
 _MOST_NODES = 500
 _ADVICE = "op may use arithmetic, comparisons, &, |, ^, ~, abs, np.maximum, np.minimum and np.where"
 
@@ -57,6 +62,8 @@ def as_element(name: str, given: object, dtype: np.dtype[Any]) -> int | float:
     if np.ndim(given) or not isinstance(number := np.asarray(given).item(), numbers.Real):  # type: ignore[arg-type]
         raise TypeError(f"{name} must be a real number, not {given!r}")
     if dtype.kind not in "iub":
+        if isinstance(number, int) and abs(number) > sys.float_info.max:
+            raise ValueError(f"{name} is too large for a float; pass an infinity")
         return float(number)
     low, high = (0, 1) if dtype.kind == "b" else (np.iinfo(dtype).min, np.iinfo(dtype).max)
     if not low <= number <= high or number % 1:  # type: ignore[operator]
@@ -93,14 +100,18 @@ class _Symbol(NDArrayOperatorsMixin):
 
     def __array_ufunc__(self, ufunc: np.ufunc, method: str, *inputs: Any, **options: Any) -> "_Symbol":
         name, is_integer = ufunc.__name__, self._dtype.kind in "iu"
-        if method != "__call__" or options.keys() - {"out"}:
+        if method != "__call__" or options:
             raise TypeError(f"op calls np.{name} with options or by a method; {_ADVICE}")
         if all(map(self._is_truth, inputs)):
+            if name == "absolute":
+                return self
             name = _BITWISE_AS_LOGIC.get(name) or _ARITHMETIC_AS_LOGIC.get(name, name)
         if name == "isnan":
             name, inputs = "not_equal", inputs * 2
-        elif name == "square" or (name == "power" and isinstance(inputs[1], int) and inputs[1] == 2):
-            name, inputs = "multiply", inputs[:1] * 2
+        elif name == "power" and isinstance(inputs[1], int | float) and inputs[1] in _POWERS:
+            name, inputs = _POWERS[inputs[1]], inputs[:1]
+        if name == "square":
+            name, inputs = "multiply", inputs * 2
         if name in LOGIC:
             return self._apply(name, *map(self._truth, inputs))
         known = () if self._dtype.kind == "b" else (*ARITHMETIC, *(ON_INTEGERS if is_integer else ON_FLOATS))
@@ -111,7 +122,15 @@ class _Symbol(NDArrayOperatorsMixin):
     def __array_function__(self, function: Any, types: object, args: Any, kwargs: object) -> "_Symbol":
         if function is not np.where or len(args) != 3:
             raise TypeError(f"op uses np.{function.__name__}; {_ADVICE}")
-        return self._apply("where", self._truth(args[0]), self.number(args[1]), self.number(args[2]))
+        chosen = self._apply("where", self._truth(args[0]), self.number(args[1]), self.number(args[2]))
+        return self._truth(chosen) if all(map(self._is_truth, args[1:])) else chosen
+
+    def _rebind(self, other: object) -> Any:
+        """Like a number, a symbol never changes: Python then makes `a += b` into `a = a + b`."""
+        return NotImplemented
+
+    __iadd__ = __isub__ = __imul__ = __itruediv__ = __ifloordiv__ = __imod__ = __ipow__ = _rebind
+    __iand__ = __ior__ = __ixor__ = _rebind
 
     def __bool__(self) -> NoReturn:
         raise TypeError(

@@ -16,9 +16,12 @@ def real_values(name: str, given: object) -> Array:
 
 
 def as_integer(name: str, given: Any) -> int:
-    if isinstance(given, bool) or not hasattr(given, "__index__"):
-        raise TypeError(f"{name} must be an integer, not {given!r}")
-    return operator.index(given)
+    try:
+        if not isinstance(given, bool):
+            return operator.index(given)
+    except TypeError:
+        pass
+    raise TypeError(f"{name} must be an integer, not {given!r}")
 
 
 def as_finite(name: str, given: Any) -> float:

@@ -1,5 +1,6 @@
 """One reduction from checked arguments to its result, planned once for each signature of a call."""
 
+import math
 from collections.abc import Callable
 from functools import cached_property
 from typing import Any
@@ -76,14 +77,22 @@ def join_parts(real: Array, imaginary: Array) -> Array:
 
 
 def _plan_complex(
-    settings: Settings, name: str, a: Array, axis: Any, dtype: Any, *rest: Any
+    settings: Settings, name: str, a: Array, axis: Any, dtype: Any, keepdims: Any, ddof: Any
 ) -> Callable[[Array], Array]:
     if name in ("sum", "mean"):
-        part = _plan(settings, name, a.real, axis, complex_parts(a.dtype, dtype), *rest)
+        part = _plan(settings, name, a.real, axis, complex_parts(a.dtype, dtype), keepdims, ddof)
         return lambda a: join_parts(part(a.real), part(a.imag))
-    part = _plan(settings, name, a.real, axis, dtype, *rest)
+    # With no degrees of freedom the whole is divided by zero, since a constant part alone would give NaN.
+    has_freedom = ddof < math.prod(a.shape[n] for n in as_axes(axis, a.ndim))
+    part = _plan(settings, name, a.real, axis, dtype, keepdims, ddof if has_freedom else 0)
     combine = np.add if name == "var" else np.hypot
-    return lambda a: np.asarray(combine(part(a.real), part(a.imag)))
+
+    @np.errstate(all="ignore")
+    def spread(a: Array) -> Array:
+        whole = combine(part(a.real), part(a.imag))
+        return np.asarray(whole if has_freedom else whole / np.zeros_like(whole))
+
+    return spread
 
 
 def _as_flag(keepdims: Any) -> bool:

@@ -154,26 +154,37 @@ def reduce(
 
 def _traced(op: Callable[[Any, Any], Any], identity: Any, dtype: DType) -> Name:
     expression, start = trace(op, dtype), as_identity(identity, dtype)
-    _check_identity(expression, start, dtype)
+    _check_laws(expression, start, dtype)
     return expression, start, repr(start)
 
 
 def as_identity(given: Any, dtype: DType) -> int | float:
     """An infinity stands for the end of an integer dtype's range."""
-    if dtype.kind in "iu" and isinstance(given, float) and math.isinf(given):
+    if dtype.kind in "iu" and isinstance(given, float | np.floating) and math.isinf(given):
         return int(np.iinfo(dtype).max if given > 0 else np.iinfo(dtype).min)
     return as_element("identity", given, dtype)
 
 
 @lru_cache(maxsize=256)
-def _check_identity(op: Expression, identity: float, dtype: DType) -> None:
-    """Every lane starts from the identity, so a false one would be counted many times."""
+@np.errstate(all="ignore")
+def _check_laws(op: Expression, identity: float, dtype: DType) -> None:
+    """Lanes start from the identity and merge in any order. A few samples catch the usual mistakes."""
     element = np.float32 if dtype in FLOATS and dtype.itemsize == 2 else dtype.type
-    meanings = vars(np) | {"constant": element, "number": element, "truth": np.bool_}
-    with np.errstate(all="ignore"):
-        start = element(identity)
-        twice = op.evaluate(meanings, start, start)
-    if not np.array_equal(start, twice, equal_nan=True):
+    apply = partial(op.evaluate, vars(np) | {"constant": element, "number": element, "truth": np.bool_})
+    start, a, b = map(element, (identity, {"b": 0, "u": 2}.get(dtype.kind, -2), 5))
+    if not np.array_equal(start, twice := apply(start, start), equal_nan=True):
         raise ValueError(
             f"identity is {identity}, but op makes {twice} of two of them; it must change nothing"
+        )
+    agree = partial(np.allclose, rtol=1e-4 if dtype in FLOATS else 0, equal_nan=True)
+    if not agree(forward := apply(a, b), backward := apply(b, a)):
+        raise ValueError(
+            f"op must be commutative, but op({a}, {b}) is {forward} and op({b}, {a}) is {backward}; "
+            "both arguments may be partial results, so transform x first"
+        )
+    # The first merge may change an element, as max(|a|, |b|) does.
+    if not agree(once := apply(b, start), again := apply(once, start)):
+        raise ValueError(
+            f"op({once}, identity) is {again}, but the identity must change nothing; "
+            "both arguments may be partial results, so transform x first"
         )

@@ -16,6 +16,7 @@ from lanewise.jit import (
     repeat_while,
     sqrt,
     when,
+    where,
 )
 from lanewise.operands.dtypes import Array, dtype_of
 from lanewise.operands.intake import check_real
@@ -39,13 +40,14 @@ class _Moments:
         self.scale, self.centre, self.offset = (Var(start, self._type) for start in (1, 0, 0))
         self.spread = Var(0.0)
         """The variance plus eps."""
-        passes_left = Var(2)
+        passes_left, least = Var(2), 2.0**-100 if self._type == f32 else 2.0**-900
         for _ in repeat_while(lambda: passes_left > 0):
             self._measure(eps)
-            least = 2.0**-100 if self._type == f32 else 2.0**-900
             passes_left.set((passes_left - 1) * (~((self.spread > least) & (self.spread < math.inf))).to(i64))
             with when(passes_left > 0):
                 self.scale.set(self._scale_to_one())
+        # Only a constant row is still this low. Its eps may have been scaled to nothing.
+        self.spread.set(maximum(where(eps > 0, least, 0.0), self.spread))
 
     def deviation(self, at: Value, rest: Value | None) -> Value:
         return multiply_add(self._line.load(at, rest), self.scale, -self.centre)

@@ -142,7 +142,8 @@ class LineFunction:
     ) -> Array:
         """The kernel gets `rows` and `scalars` after the arguments of `Work`."""
         layouts = fingerprinter()(out, None if x is out else x, *rows)
-        plan = self._plans.get((layouts, current_settings(), options))
+        # An x of None has the fingerprint of a call in place.
+        plan = None if x is None else self._plans.get((layouts, current_settings(), options))
         return plan.run(out, x, rows, scalars) if plan else self._run_checked(options, out, x, rows, scalars)
 
     def _run_checked(

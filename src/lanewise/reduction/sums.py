@@ -68,7 +68,7 @@ class Sum(Reducer):
         return Total(self.type).of(add_up([where(is_nan(x), 0, x) if self.skips_nan else x for x in vectors]))
 
     def finish(self, state: State, count: Value, ddof: Value) -> Value:
-        return Total(self.type).value(state)
+        return Total(self.type).value(state) + 0.0  # never minus zero, whichever kernel ran
 
     def doubt(self, state: State, count: Value) -> Value | None:
         return ~is_finite(Total(self.type).value(state))

@@ -9,7 +9,7 @@ from lanewise.reduction.reducer import Place, Reducer, State, add_up, pairwise
 from lanewise.reduction.sums import Rescaled, Total, is_finite
 
 
-def _difference(a: Value, b: Value) -> Value:
+def difference(a: Value, b: Value) -> Value:
     """A float. Integers are subtracted before they are rounded, so large ones keep their low digits."""
     if a.type.is_float:
         return a - b
@@ -55,11 +55,11 @@ class Variance(Reducer):
     def step(self, vectors: list[Value], place: Place) -> State:
         # Deviations from the step's own first vector are small enough to square in the elements' type.
         wide = f64 if self.type.is_float else self.type
-        shift = _difference(vectors[0].to(wide), place.pivot.to(wide))
+        shift = difference(vectors[0].to(wide), place.pivot.to(wide))
         if len(vectors) == 1:
             total, squares = shift, shift * shift
         else:
-            deviations = [_difference(x, vectors[0]) for x in vectors[1:]]
+            deviations = [difference(x, vectors[0]) for x in vectors[1:]]
             near = add_up(deviations).to(f64)
             total = multiply_add(shift, len(vectors), near)
             near_squares = self._kept_above_zero(_sum_of_squares(deviations), deviations)
@@ -108,7 +108,7 @@ class SteadyVariance(Reducer):
         return [count, a[1] + move, a[2] + b[2] + gap * (move * a[0])]
 
     def step(self, vectors: list[Value], place: Place) -> State:
-        deviations = [_difference(x, place.pivot) for x in vectors]
+        deviations = [difference(x, place.pivot) for x in vectors]
         mean = add_up(deviations) / len(vectors)
         return [constant(mean.type, len(vectors)), mean, _sum_of_squares([x - mean for x in deviations])]
 

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from lanewise.jit import f64
-from lanewise.operands.dtypes import FLOAT64, Array, DType
+from lanewise.operands.dtypes import FLOAT64, FLOATS, Array, DType, stored_type
 from lanewise.operands.intake import check_real, is_on_gpu
 from lanewise.reduction.arguments import as_axis, as_finite, as_integer, float_result, real_values
 from lanewise.reduction.elements import float_type
@@ -37,7 +37,9 @@ def _method(settings: Settings, a: Array, name: str, axis: int, window: int, ski
     check_real("a", a.dtype)
     result = float_result(a.dtype)
     # The counter beside an f32 has 32 bits.
-    rule = Window(_STATISTICS[name](a.dtype if window < 2**31 else FLOAT64), skips_nan)
+    statistic = _STATISTICS[name](a.dtype if window < 2**31 else FLOAT64)
+    subtracts_integers = isinstance(statistic, Spread) and a.dtype not in FLOATS and a.itemsize == 8
+    rule = Window(statistic, skips_nan, stored_type(a.dtype) if subtracts_integers else statistic.type)
 
     def launch(extent: Extent) -> Launch:
         form, type = Form(a.dtype, result, extent.inner == 1), rule.statistic.type

@@ -3,7 +3,7 @@
 import math
 
 from lanewise.isa import Isa
-from lanewise.jit import Value, Var, any_lane, constant, is_nan, loop, minimum, when, where
+from lanewise.jit import Value, Var, any_lane, constant, i64, iota, is_nan, loop, minimum, when, where
 from lanewise.reduction.line import Form, Line, Work
 from lanewise.reduction.moving.statistics import Window
 from lanewise.reduction.reducer import Running, State, padded
@@ -21,7 +21,7 @@ class _Pivot:
     """The element at the border of two blocks. Where NaN is skipped, the nearest number on one side of it."""
 
     def __init__(self, rule: Window, line: Line, backward: bool) -> None:
-        self._line, self._backward, self._searches = line, backward, rule.skips_nan and rule.has_pivot
+        self._line, self._backward, self._searches = line, backward, rule.searches_for_pivot
         self.value = Var(constant(line.vector, math.nan) if self._searches else line.element(0))
 
     def meet(self, x: Value, rest: Value | None) -> Value:
@@ -41,7 +41,7 @@ def slide_by_blocks(task: Task, isa: Isa, form: Form, rule: Window) -> None:
     Cut a line into blocks as long as the window. Each window is then the end of one block and the start of
     the next, so one scan backward and one forward give all of them.
     """
-    work = Work(task, isa, form, rule.statistic.type)
+    work = Work(task, isa, form, rule.element)
     window, min_count, ddof = task.integer(), task.integer(), task.real()
     lanes, identity = work.lanes, [field.broadcast(work.lanes) for field in rule.identity()]
     ends = [
@@ -65,8 +65,8 @@ def slide_by_blocks(task: Task, isa: Isa, form: Form, rule: Window) -> None:
         earlier = line.starting_at(where(is_first, 0, start - window + 1))
         carry, end_pivot = Running(identity, lanes), _Pivot(rule, block, backward=True)
         for at, rest in line.pieces_backward(window - 1):
-            x = where(is_first, math.nan, earlier.load(at, rest))
-            state = padded(rule.of(x, end_pivot.meet(x, rest)), rest, identity)
+            x = rule.blank(is_first, earlier.load(at, rest))
+            state = padded(rule.blank_state(is_first, rule.of(x, end_pivot.meet(x, rest))), rest, identity)
             for end, field in zip(ends, advance(carry, state, backward=True)):
                 end.store(slot(at), field)
 
@@ -89,7 +89,7 @@ def slide_by_blocks(task: Task, isa: Isa, form: Form, rule: Window) -> None:
 @kernel
 def slide_directly(task: Task, isa: Isa, form: Form, rule: Window) -> None:
     """For a short window along a line: merges shifted loads from a decoded copy that starts with NaN."""
-    type = rule.statistic.type
+    type = rule.element
     work = Work(task, isa, form, type)
     window, min_count, ddof = task.integer(), task.integer(), task.real()
     lanes, copy = work.lanes, task.private.cast(type) + 2 * MOST_DIRECT_WINDOW + 8
@@ -98,17 +98,19 @@ def slide_directly(task: Task, isa: Isa, form: Form, rule: Window) -> None:
         for start in loop(work.start, work.stop, DIRECT_SEGMENT):
             line, count = row.starting_at(start), minimum(DIRECT_SEGMENT, work.stop - start)
             for back in loop(1, window):
-                copy[-back] = where(start == 0, math.nan, line.element(where(start == 0, 0, -back))[0])
+                copy[-back] = rule.blank(start == 0, line.element(where(start == 0, 0, -back))[0])
             for at, rest in line.pieces(count):
                 line.prefetch(at)
                 copy.store(at, line.load(at, rest))
             for at, rest in line.pieces(count):
                 newest = copy.load(at, lanes)
                 pivot = Var(newest)
-                if rule.skips_nan and rule.has_pivot:
+                if rule.searches_for_pivot:
                     for back in loop(1, window):
                         pivot.set(_first_number([pivot], [copy.load(at - back, lanes)])[0])
                 running = Running(rule.of(newest, pivot), lanes)
                 for back in loop(1, window):
-                    running.set(rule.merge(running.get(), rule.of(copy.load(at - back, lanes), pivot)))
+                    state = rule.of(copy.load(at - back, lanes), pivot)
+                    is_missing = iota(i64.vector(lanes)) < back - (start + at)
+                    running.set(rule.merge(running.get(), rule.blank_state(is_missing, state)))
                 line.store(at, rule.finish(running.get(), window, min_count, ddof), rest)

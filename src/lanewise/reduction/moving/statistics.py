@@ -5,7 +5,8 @@ from dataclasses import dataclass
 
 from lanewise.jit import Type, Value, constant, is_nan, maximum, multiply_add, sqrt, where
 from lanewise.reduction.extremes import Extreme
-from lanewise.reduction.reducer import State
+from lanewise.reduction.reducer import State, select
+from lanewise.reduction.variance import difference
 
 
 @dataclass(frozen=True)
@@ -68,7 +69,7 @@ class Spread(Statistic):
         return super().identity() * 2
 
     def of(self, x: Value, pivot: Value) -> State:
-        deviation = x - pivot
+        deviation = difference(x, pivot)
         return [deviation, deviation * deviation]
 
     def moved(self, state: State, count: Value, shift: Value) -> State:
@@ -90,10 +91,12 @@ class Window:
 
     statistic: Statistic
     skips_nan: bool
+    element: Type
+    """What elements are decoded to: the statistic's type, or an integer as wide that must not be rounded."""
 
     @property
-    def has_pivot(self) -> bool:
-        return isinstance(self.statistic, Spread)
+    def searches_for_pivot(self) -> bool:
+        return self.skips_nan and self.element.is_float and isinstance(self.statistic, Spread)
 
     @property
     def _counter(self) -> Type:
@@ -110,8 +113,18 @@ class Window:
         state = self.statistic.of(x, pivot)
         if not self.skips_nan:
             return state
-        one = constant(self._counter, 1)
-        return [where(is_nan(x), nothing, field) for nothing, field in zip(self.identity(), [*state, one])]
+        state = [*state, constant(self._counter.vector(x.lanes), 1)]
+        return select(is_nan(x), self.identity(), state) if self.element.is_float else state
+
+    def blank(self, is_missing: Value, x: Value) -> Value:
+        """Before a line starts, floats are NaN. Integers have none, so they need `blank_state` too."""
+        return where(is_missing, math.nan, x) if self.element.is_float else x
+
+    def blank_state(self, is_missing: Value, state: State) -> State:
+        if self.element.is_float:
+            return state
+        of_nan = self.identity() if self.skips_nan else [constant(self.statistic.type, math.nan)] * len(state)
+        return select(is_missing, of_nan, state)
 
     def merge(self, a: State, b: State) -> State:
         if not self.skips_nan:
@@ -120,7 +133,7 @@ class Window:
 
     def join(self, a: State, a_pivot: Value, b: State, b_pivot: Value) -> State:
         """Merges states whose pivots may differ."""
-        if self.skips_nan and self.has_pivot:
+        if self.searches_for_pivot:
             shift = where((a[-1] > 0) & (b[-1] > 0), a_pivot - b_pivot, 0.0)
             a = [*self.statistic.moved(a[:-1], a[-1], shift), a[-1]]
         return self.merge(a, b)
