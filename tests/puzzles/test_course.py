@@ -79,7 +79,12 @@ def test_solving_a_puzzle_from_the_command_line(command, tmp_path):
 
 @pytest.mark.parametrize(
     "source, message",
-    [("def kernel(:", "SyntaxError"), ("x = 1", "no function named kernel"), ("1 / 0", "py:1")],
+    [
+        ("def kernel(:", "SyntaxError"),
+        ("x = 1", "no function named kernel"),
+        ("1 / 0", "py:1"),
+        ("raise SystemExit", "exited with 0"),
+    ],
 )
 def test_file_that_holds_no_solution_is_bad_input(command, tmp_path, source, message):
     (tmp_path / "mine.py").write_text(source)

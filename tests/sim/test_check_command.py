@@ -89,11 +89,44 @@ def test_script_saved_on_windows(check):
     assert "22 | a[mirrored(cuda.threadIdx.x)] = value" in result.stdout
 
 
+@pytest.mark.parametrize("encoding, cause", [("utf-16", "UTF-16"), ("cp1252", "not UTF-8")])
+@pytest.mark.parametrize("source", ["# é\n" + SCRIPT, SCRIPT + "# é\n"], ids=["first line", "last line"])
+def test_an_encoding_that_python_refuses_is_named(check, source, encoding, cause):
+    with pytest.raises(ValueError, match=f"is {cause}; save it as UTF-8"):
+        check(source=source, encoding=encoding)
+
+
+def test_script_that_changes_folder(check, tmp_path):
+    (tmp_path / "data").mkdir()
+    moves = "import os; os.chdir(os.path.dirname(__file__)); os.chdir('data')\n"
+    result = check("--html", "page.html", source=moves + SCRIPT)
+    assert "22 | a[mirrored(cuda.threadIdx.x)] = value" in result.stdout
+    assert (tmp_path / "page.html").exists()
+
+
+def test_output_of_a_child_process_stays_out_of_the_json(check, capfd):
+    check("--json", source="import os; os.system('echo hello')\n" + SCRIPT)
+    printed = capfd.readouterr()
+    assert not printed.out and "hello" in printed.err
+
+
+def test_other_ways_to_import_numba(check):
+    imports = (
+        "from numba import *\n"
+        "from numba.core.errors import NumbaDeprecationWarning\n"
+        "from numba.cuda.cudadrv.devicearray import DeviceNDArray\n"
+        "import numba; print(numba.__version__)\n"
+        "cuda.jit(void(types.Array(int32, 1, 'C')))(lambda a: None)[1, 1](cuda.device_array(1, 'i4'))\n"
+    )
+    assert check(source=imports).exit_code == 0
+
+
 @pytest.mark.parametrize(
     "old, new, message",
     [
         ("== 4", "== 5", "script.py:35: AssertionError"),
         ("assert len(", "sys.exit(3) or len(", "exited with 3"),
+        ("] = value", "] = sys.exit()", "thread 0 raised SystemExit"),
         ("] = value", "] = valeu", "thread 0 raised NameError"),
     ],
 )

@@ -202,6 +202,34 @@ def test_signatures_convert_numbers():
     assert out.tolist() == [[TENTH, float(np.float32(TENTH * 3))]]
 
 
+@pytest.mark.parametrize("signature", ["void(float32[:], int32)", "(f4[::1], i4)", (float32[:], int32)])
+def test_signatures_refuse_an_array_that_a_device_would_misread(signature):
+    kernel = cuda.jit(signature)(lambda out, n: None)
+    kernel[1, 1](cuda.device_array(2, np.float32), 1)
+    for wrong, name in (
+        (np.zeros(2), "float64, 1d"),
+        (np.zeros((2, 2), "f4"), "float32, 2d"),
+        (1.0, "float"),
+    ):
+        with pytest.raises(TypeError, match=f"asks for array.float32, 1d., but is given.*{name}"):
+            kernel[1, 1](wrong, 1)
+
+
+def test_numbers_that_come_from_no_array_compute_as_on_a_device():
+    def hashed(word):
+        for k in range(30):
+            word = word * 33 + k
+            word ^= word << 13
+            word *= word + 1
+            word += 1
+        return word % 1000
+
+    with np.errstate(over="ignore"):
+        assert per_thread(lambda t: hashed(cuda.grid(1)), 3) == [hashed(np.int64(t)) for t in range(3)]
+    assert per_thread(lambda t: ((cuda.grid(1) + 1) / 2) / (cuda.grid(1) / 3), 2) == [math.inf, 3]
+    assert per_thread(lambda t: ~(t > 0), 2) == [1, 0]
+
+
 def test_counts_survive_the_interpreter_specialising_the_kernel():
     def kernel(out):
         for _ in range(40):

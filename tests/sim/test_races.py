@@ -23,6 +23,14 @@ def tile_refilled_too_soon(out, a, faulty):
     out[t] = total
 
 
+@pair("race", 1, 8, lambda: (zeros(1),), lambda: [2])
+def all_reset_a_cell_that_the_last_one_sets(out, faulty):
+    if faulty:
+        out[0] = 1
+    if cuda.threadIdx.x == 7:
+        out[0] = 2
+
+
 @pair("race", 1, 8, lambda: (zeros(8), ramp(8)), lambda a: a[::-1])
 def missing_first_barrier(out, a, faulty):
     tile = cuda.shared.array(8, float32)

@@ -10,6 +10,36 @@ from lanewise.sim.types import float32
 pair = Pairs()
 
 
+@pair("shuffle-inactive-lane", 1, 20, lambda: (zeros(1), ramp(20)), lambda a: [20])
+def maximum_whose_guard_follows_the_comparison(out, a, faulty):
+    t = cuda.threadIdx.x
+    best = a[t]
+    for distance in (16, 8, 4, 2, 1):
+        other = cuda.shfl_down_sync(-1, best, distance)
+        if other > best and t + distance < 20:
+            best = other
+        if faulty and other > best:
+            best = other
+    if t == 0:
+        out[0] = best
+
+
+@pair("shuffle-inactive-lane", 1, 8, lambda: (zeros(8), ramp(8)), lambda a: np.r_[a[1:], 0])
+def load_at_a_shuffled_index(out, a, faulty):
+    t = cuda.threadIdx.x
+    source = cuda.shfl_down_sync(-1, t, 1)
+    if t < 7 or faulty:
+        out[t] = a[source]
+
+
+@pair("shuffle-inactive-lane", 1, 8, lambda: (zeros(8),), lambda: np.arange(8) > 0)
+def store_at_a_shuffled_index(out, faulty):
+    t = cuda.threadIdx.x
+    target = cuda.shfl_down_sync(-1, t, 1)
+    if t < 7 or faulty:
+        out[target] = 1
+
+
 @pair("barrier-divergence", 1, 8, lambda: (zeros(8),), lambda: np.arange(8))
 def barrier_under_a_guard(out, faulty):
     t = cuda.threadIdx.x

@@ -1,9 +1,11 @@
 """`lanewise check`."""
 
 import json
+import os
 import sys
 import traceback
-from contextlib import redirect_stdout
+from collections.abc import Iterator
+from contextlib import contextmanager, nullcontext, redirect_stdout
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
@@ -66,20 +68,36 @@ def _run(script: Path, arguments: list[str], *, quiet: bool) -> str | None:
     from lanewise.sim.scripts import run_script
 
     try:
-        with redirect_stdout(sys.stderr if quiet else sys.stdout):
+        with output_to_stderr() if quiet else nullcontext():
             run_script(script, arguments)
     except KernelError:
         return None
     except SystemExit as stop:
-        return f"{script} exited with {stop.code!r}" if stop.code else None
+        return describe_failure(script, stop) if stop.code else None
     except Exception as error:
         return describe_failure(script, error)
     return None
 
 
-def describe_failure(script: Path, error: Exception) -> str:
+@contextmanager
+def output_to_stderr() -> Iterator[None]:
+    """That of child processes and C libraries too, so that stdout holds nothing but the JSON."""
+    stdout = os.dup(1)
+    os.dup2(2, 1)
+    try:
+        with redirect_stdout(sys.stderr):
+            yield
+    finally:
+        sys.stdout.flush()
+        os.dup2(stdout, 1)
+        os.close(stdout)
+
+
+def describe_failure(script: Path, error: BaseException) -> str:
     lines = [f.lineno for f in traceback.extract_tb(error.__traceback__) if f.filename == str(script)]
     where = f"{script}:{lines[-1]}" if lines else str(script)
+    if isinstance(error, SystemExit):
+        return f"{where}: the script exited with {error.code or 0!r}"
     return f"{where}: {type(error).__name__}: {' '.join(str(error).split())}".removesuffix(": ")
 
 

@@ -1,14 +1,13 @@
 """`lanewise puzzle`."""
 
 import json
-import sys
-from contextlib import redirect_stdout
+from contextlib import nullcontext
 from pathlib import Path
 from typing import Annotated
 
 import typer
 
-from lanewise.cli.check import describe_failure, refuse_bad_paths
+from lanewise.cli.check import describe_failure, output_to_stderr, refuse_bad_paths
 
 puzzle = typer.Typer(help="Learn GPU programming with a course of exercises that needs no GPU.")
 
@@ -67,10 +66,10 @@ def check(
     if not path.exists():
         raise FileNotFoundError(f"{path} does not exist; `lanewise puzzle start {entry.number}` writes one")
     refuse_bad_paths(path, html)
-    with redirect_stdout(sys.stderr if as_json else sys.stdout):
+    with output_to_stderr() if as_json else nullcontext():
         try:
             names = run_script(path, name="solution")
-        except Exception as error:
+        except (Exception, SystemExit) as error:
             raise ValueError(describe_failure(path, error)) from error
         if "kernel" not in names:
             raise ValueError(f"{path} has no function named kernel")

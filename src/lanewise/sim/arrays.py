@@ -16,6 +16,7 @@ from lanewise.sim.memory import Codec, Label, Memory, alignment_shift
 from lanewise.sim.sites import Site
 from lanewise.sim.state import Thread, current
 from lanewise.sim.types import ScalarType, scalar_type
+from lanewise.sim.undefined import with_origin_of_index
 
 codec_of = cache(Codec)
 
@@ -101,6 +102,10 @@ class KernelArray:
         for i in range(len(self)):
             yield self[i]
 
+    @property
+    def flat(self) -> "KernelArray":
+        return self.ravel() if self.ndim != 1 else self
+
     def _items(self, options: dict[str, Any]) -> Iterator[Any]:
         """`np.sum(a)` and its kin pass their unset options on."""
         if any(option is not None for option in options.values()):
@@ -123,7 +128,8 @@ class KernelArray:
         site = thread.run.sites.at(sys._getframe(1))
         target = self.locate(index, thread, site, "reads")
         if type(target) is int:
-            return load(thread, site, self.memory, self.label, self.codec, target)
+            value = load(thread, site, self.memory, self.label, self.codec, target)
+            return with_origin_of_index(value, index) if thread.block.has_undefined_values else value
         return self.codec.convert(0) if target is None else target
 
     def __setitem__(self, index: Any, value: Any) -> None:
@@ -133,6 +139,8 @@ class KernelArray:
             raise TypeError(f"{self.label.name} is read-only")
         target = self.locate(index, thread, site, "writes")
         if type(target) is int:
+            if thread.block.has_undefined_values:
+                value = with_origin_of_index(value, index)
             store(thread, site, self.memory, self.label, self.codec, target, value)
         elif target is not None:
             target._fill(value)

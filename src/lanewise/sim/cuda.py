@@ -73,6 +73,7 @@ from lanewise.sim.warps import (
 
 cg = SimpleNamespace(this_grid=GridGroup)
 devicearray = SimpleNamespace(DeviceNDArray=DeviceArray)
+cudadrv = SimpleNamespace(devicearray=devicearray)
 threadfence_system = threadfence
 ldca = ldcg = ldcs = ldlu = ldcv = intrinsics.load_with_hint
 stcg = stcs = stwb = stwt = intrinsics.store_with_hint

@@ -93,6 +93,9 @@ class Device:
     def WARP_SIZE(self) -> int:
         return current_warp_size()
 
+    def reset(self) -> None:
+        synchronize()
+
     def __enter__(self) -> Self:
         return self
 

@@ -1,14 +1,11 @@
 """Counts loop iterations, so that an endless loop stops and a spin-wait lets other threads run.
 
-A call is compiled into each loop where the source can be found. Elsewhere a trace function does the same,
-more slowly.
+`rewriting` compiles a call into each loop where the source can be found. Elsewhere a trace function does the
+same, more slowly.
 """
 
-import ast
 import dis
-import linecache
 import sys
-import warnings
 from collections.abc import Iterator
 from functools import lru_cache
 from types import CodeType, FrameType
@@ -16,7 +13,6 @@ from typing import Any
 
 from lanewise.sim.state import current
 
-STEP_NAME = "<step>"
 POLLING = ("polling",)
 
 
@@ -51,33 +47,6 @@ def nested_codes(code: CodeType) -> Iterator[CodeType]:
 @lru_cache(maxsize=1024)
 def has_loop(code: CodeType) -> bool:
     return any("BACKWARD" in op.opname for inner in nested_codes(code) for op in dis.get_instructions(inner))
-
-
-@lru_cache(maxsize=32)
-def _counted_codes(file: str, source: str) -> dict[CodeType, CodeType]:
-    """Maps each function of a file, as it compiles today, to its form that counts steps."""
-    with warnings.catch_warnings(action="ignore"):
-        tree = ast.parse(source)
-        plain = compile(tree, file, "exec", dont_inherit=True)
-        for loop in [node for node in ast.walk(tree) if isinstance(node, ast.For | ast.While)]:
-            lines: list[ast.expr] = [ast.Constant(loop.lineno), ast.Constant(loop.end_lineno)]
-            call = ast.Expr(ast.Call(ast.Name(STEP_NAME, ast.Load()), [ast.Tuple(lines, ast.Load())], []))
-            call.lineno = call.end_lineno = loop.lineno
-            call.col_offset = call.end_col_offset = loop.col_offset
-            loop.body.insert(0, call)
-        counted = compile(ast.fix_missing_locations(tree), file, "exec", dont_inherit=True)
-    pairs = zip(nested_codes(plain), nested_codes(counted))
-    return {a: b for a, b in pairs if (a.co_qualname, a.co_firstlineno) == (b.co_qualname, b.co_firstlineno)}
-
-
-def counting_steps(code: CodeType) -> CodeType | None:
-    """None if the source is missing, or is not what `code` was compiled from."""
-    if not has_loop(code):
-        return code
-    try:
-        return _counted_codes(code.co_filename, "".join(linecache.getlines(code.co_filename))).get(code)
-    except SyntaxError:
-        return None
 
 
 @lru_cache(maxsize=1024)

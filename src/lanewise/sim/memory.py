@@ -36,6 +36,7 @@ class Memory:
 
     def forget_accesses(self) -> None:
         self.atomics: Any = None
+        self.same_value_writes: dict[int, int] = {}  # by offset, the stamps that an equal write displaced
         if not self.is_private:
             cells = (len(self.data) >> self.shift) + 1
             self.writes, self.reads = _stamps(cells), _stamps(2 * cells)

@@ -5,7 +5,19 @@ from typing import Any
 
 from lanewise.sim import cuda, types
 
-__all__ = ["NumbaPerformanceWarning", "config", "cuda", "jit", "literal_unroll", "njit", "prange", "types"]
+__all__ = [
+    "NumbaPerformanceWarning",
+    "config",
+    "cuda",
+    "jit",
+    "literal_unroll",
+    "njit",
+    "prange",
+    "types",
+    "void",
+]
+__all__ += [name for name in types.BY_NAME if name != "bool"]
+__version__ = "0+simulated"
 
 
 class config:
@@ -14,11 +26,20 @@ class config:
     ENABLE_CUDASIM = False
 
 
-class NumbaPerformanceWarning(Warning):
-    """Never raised, but scripts name it to silence it."""
+class NumbaWarning(Warning):
+    """Never raised, but scripts name it and its kinds to silence them."""
 
 
-errors = SimpleNamespace(NumbaPerformanceWarning=NumbaPerformanceWarning)
+class NumbaPerformanceWarning(NumbaWarning): ...
+
+
+class NumbaDeprecationWarning(NumbaWarning): ...
+
+
+class NumbaPendingDeprecationWarning(NumbaWarning): ...
+
+
+errors = SimpleNamespace(**{kind.__name__: kind for kind in (NumbaWarning, *NumbaWarning.__subclasses__())})
 core = SimpleNamespace(config=config, errors=errors, types=types)
 
 
@@ -39,9 +60,11 @@ def vectorize(*args: Any, **options: Any) -> Any:
 guvectorize = vectorize
 njit = jit
 prange = range
+void = none = types.void
+from_dtype = types.scalar_type
 
 
 def __getattr__(name: str) -> Any:
-    if name in types.BY_NAME or name in ("void", "none"):
+    if name in types.BY_NAME:
         return getattr(types, name)
     raise AttributeError(f"the simulator has no numba.{name}")

@@ -48,10 +48,12 @@ def check(
         if not written or precedes(written, thread):
             if action is READ:
                 return remember(reads, slot, thread, stamp)
-            if not reads[slot + 1] and (not reads[slot] or precedes(reads[slot], thread)):
+            contested = reads[slot + 1] or memory.same_value_writes
+            if not contested and (not reads[slot] or precedes(reads[slot], thread)):
                 writes[first] = stamp
                 return
-    rivals: list[tuple[int, str]] = []
+    displaced = memory.same_value_writes.get(offset, 0)
+    rivals = [(displaced, WRITE)] if displaced and action is not READ and not unchanged else []
     for cell in range(first, first + (label.dtype.itemsize >> memory.shift)):
         slot = 2 * cell
         if writes[cell]:
@@ -68,6 +70,8 @@ def check(
         if rival and not precedes(rival, thread):
             thread.run.unwritten_reads.pop((memory, offset), None)  # the race is the cause
             harmless = unchanged and rival_action is WRITE
+            if harmless and (not displaced or precedes(displaced, thread)):
+                memory.same_value_writes[offset] = rival  # it still races with a later, different value
             _report(thread, site, action, rival, rival_action, label, offset, harmless)
 
 

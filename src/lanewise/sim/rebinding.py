@@ -11,7 +11,7 @@ from typing import Any
 
 import numpy as np
 
-from lanewise.sim import loops, types
+from lanewise.sim import loops, rewriting, types
 from lanewise.sim.allocation import constant_array
 from lanewise.sim.maths import BUILTINS, MATH, scalar_ufunc
 from lanewise.sim.scalars import PLAIN_INT_LIMIT, TYPE_OF, typed
@@ -58,9 +58,9 @@ def _constant(value: Any) -> Any:
 @lru_cache(maxsize=1024)
 def _prepared(code: CodeType, file: str) -> tuple[CodeType, bool, set[str]]:
     """The code to run, whether it needs tracing, and its names. Equal code can come from several files."""
-    counting = loops.counting_steps(code)
+    rewritten = rewriting.rewritten(code)
     names = {name for inner in loops.nested_codes(code) for name in inner.co_names}
-    return _constant(counting or code), counting is None, names
+    return _constant(rewritten or code), rewritten is None and loops.has_loop(code), names
 
 
 class _ModuleView:
@@ -86,7 +86,7 @@ class Rebinder:
         if needs_tracing:
             self.traced_codes.update(map(id, loops.nested_codes(code)))
             self._start_tracing()
-        scope = {"__builtins__": _BUILTINS, "<kernel>": True, loops.STEP_NAME: loops.step}
+        scope = {"__builtins__": _BUILTINS, "<kernel>": True, **rewriting.HELPERS}
         cells = tuple(CellType() for _ in code.co_freevars)
         copy = self._copies[original] = FunctionType(code, scope, original.__name__, None, cells)
         scope |= {n: self.substitute(original.__globals__[n], n) for n in names if n in original.__globals__}
@@ -141,7 +141,7 @@ def _numba_name(value: Any) -> Any:
 def cast_arguments(signature: Signature, args: Any) -> list[Any]:
     if len(args) != len(signature.args):
         raise TypeError(f"the signature has {len(signature.args)} arguments, but {len(args)} were given")
-    return [cast(arg) if cast else arg for cast, arg in zip(signature.args, args)]
+    return [kind.accept(arg) if kind else arg for kind, arg in zip(signature.args, args)]
 
 
 def _with_signature(function: FunctionType, signature: Signature | None) -> Callable[..., Any]:
@@ -150,6 +150,6 @@ def _with_signature(function: FunctionType, signature: Signature | None) -> Call
 
     def call(*args: Any) -> Any:
         result = function(*cast_arguments(signature, args))
-        return signature.return_type(result) if signature.return_type else result
+        return signature.return_type.accept(result) if signature.return_type else result
 
     return call

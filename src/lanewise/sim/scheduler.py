@@ -48,7 +48,7 @@ class Scheduler:
                     self._unblock()
         except StepLimitReached as stop:
             _report_step_limit(current.thread, stop.args[0])
-        except Exception as error:
+        except (Exception, SystemExit) as error:
             if current.thread.worker is not None and current.thread.worker.dead:
                 raise _kernel_error(current.thread, error) from error
             raise
@@ -137,7 +137,7 @@ def _report_step_limit(thread: Thread, site: Any) -> None:
     thread.run.findings.add("step-limit", lambda: finding, thread.mark())
 
 
-def _kernel_error(thread: Thread, error: Exception) -> KernelError:
+def _kernel_error(thread: Thread, error: BaseException) -> KernelError:
     code = thread.run.kernel.__code__
     file, line = code.co_filename, code.co_firstlineno
     for frame, number in traceback.walk_tb(error.__traceback__):

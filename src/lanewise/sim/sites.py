@@ -3,6 +3,7 @@
 import dis
 import linecache
 import os
+import re
 from bisect import bisect_right
 from functools import cached_property, lru_cache
 from types import CodeType, FrameType
@@ -76,6 +77,11 @@ class Site:
         """`out[i]` on either side of `out[i] = out[i] + 1`, and empty if the source is missing."""
         (line, column), (end_line, end_column) = _span(self._expression[-1])
         return linecache.getline(self.file, line).encode()[column : end_column if end_line == line else None]
+
+    @cached_property
+    def is_followed_by_and(self) -> bool:
+        line, column = _span(self._expression[-1])[1]
+        return bool(re.match(rb"[\s)]*(and\b|&)", linecache.getline(self.file, line).encode()[column:]))
 
     @cached_property
     def computes_an_argument(self) -> bool:

@@ -11,17 +11,37 @@ from lanewise.sim.scalars import BY_DTYPE, derived
 
 @dataclass(frozen=True)
 class Signature:
-    """None stands for whatever needs no conversion: an array, or no result."""
+    """None stands for whatever passes as it is, such as a tuple or no result."""
 
-    return_type: "ScalarType | None"
-    args: tuple["ScalarType | None", ...]
+    return_type: "ScalarType | Array | None"
+    args: tuple["ScalarType | Array | None", ...]
 
 
-class OpaqueType:
-    """`void`, or an array type such as `float32[:, ::1]`."""
+def void(*args: Any) -> Signature:
+    return Signature(None, tuple(map(_known_type, args)))
+
+
+none = void
+
+
+class Array:
+    """A type such as `float32[:, ::1]`. Its layout is not checked."""
+
+    def __init__(self, dtype: Any, ndim: int, layout: str = "A", readonly: bool = False) -> None:
+        self.dtype, self.ndim = scalar_type(dtype), ndim
 
     def __call__(self, *args: Any) -> Signature:
-        return Signature(None, tuple(map(_scalar_or_none, args)))
+        return Signature(self, void(*args).args)
+
+    def __repr__(self) -> str:
+        return f"array({self.dtype}, {self.ndim}d)"
+
+    def accept(self, value: Any) -> Any:
+        """Numba does not check a kernel's arrays against its signature, and misreads their bytes."""
+        given = Array(value.dtype, value.ndim) if hasattr(value, "ndim") else type(value).__name__
+        if str(given) != str(self):
+            raise TypeError(f"the signature asks for {self}, but is given {given}; convert it first")
+        return value
 
 
 class ScalarType:
@@ -32,15 +52,17 @@ class ScalarType:
         self._values = BY_DTYPE.get(self.dtype)
 
     def __call__(self, *args: Any) -> Any:
-        if not args or isinstance(args[0], ScalarType | OpaqueType):
-            return Signature(self, tuple(map(_scalar_or_none, args)))
+        if not args or isinstance(args[0], ScalarType | Array):
+            return Signature(self, void(*args).args)
         (value,) = args
         if self._values is None:
             return bool(value)
         return derived(self._values, value.item() if isinstance(value, np.generic) else value, value)
 
-    def __getitem__(self, axes: Any) -> OpaqueType:
-        return OpaqueType()
+    accept = __call__
+
+    def __getitem__(self, axes: Any) -> Array:
+        return Array(self, len(axes) if isinstance(axes, tuple) else 1)
 
     def __repr__(self) -> str:
         return self.name
@@ -51,8 +73,6 @@ _ALIASES = {"boolean": "bool", "bool_": "bool", "b1": "bool", "byte": "uint8", "
 _ALIASES |= {"int_": "int64", "intp": "int64", "uintp": "uint64", "intc": "int32", "uintc": "uint32"}
 _ALIASES |= {dtype.str[1:]: dtype.name for dtype in BY_DTYPE if dtype.kind in "iufc"}
 BY_NAME = _BY_NAME | {alias: _BY_NAME[name] for alias, name in _ALIASES.items()}
-
-void = none = OpaqueType()
 
 
 def __getattr__(name: str) -> ScalarType:
@@ -77,8 +97,21 @@ def scalar_type(dtype: Any) -> ScalarType:
     return BY_NAME[name]
 
 
-def _scalar_or_none(kind: Any) -> ScalarType | None:
-    return BY_NAME.get(str(kind).strip())
+def _known_type(kind: Any) -> ScalarType | Array | None:
+    text = str(kind).strip()
+    if found := re.fullmatch(r"(?:readonly )?array\((\w+), (\d+)d.*", text):
+        return Array(found[1], int(found[2])) if found[1] in BY_NAME else None
+    return BY_NAME.get(text)
+
+
+def _parse_text(signature: str) -> Signature:
+    """`void(float32[:, :], int32)`, or only the arguments."""
+    result, _, args = signature.rstrip(" ,)").rpartition("(")
+    kinds = [
+        Array(name, axes.count(",") + 1) if axes and name in BY_NAME else name
+        for name, axes in re.findall(r"(\w+)\s*(\[[^]]*])?", args)
+    ]
+    return Signature(_known_type(result), void(*kinds).args)
 
 
 def parse_signature(signature: Any) -> Signature | None:
@@ -88,9 +121,7 @@ def parse_signature(signature: Any) -> Signature | None:
     if signature is None or isinstance(signature, Signature):
         return signature
     if isinstance(signature, str):
-        result, _, args = re.sub(r"\[[^]]*]", "[]", signature).rstrip(" ,)").rpartition("(")
-        names = args.split(",") if args.strip() else []
-        return Signature(_scalar_or_none(result), tuple(map(_scalar_or_none, names)))
+        return _parse_text(signature)
     if isinstance(signature, tuple):
         return void(*signature)
-    return Signature(_scalar_or_none(signature.return_type), tuple(map(_scalar_or_none, signature.args)))
+    return Signature(_known_type(signature.return_type), void(*signature.args).args)

@@ -1,15 +1,16 @@
 """Values shuffled from an absent lane. Correct kernels fetch and drop them: only a store is a fault."""
 
 import operator
+import sys
 from dataclasses import dataclass
 from functools import cache
 from typing import Any
 
 from lanewise.sim.findings import Finding, source_lines
 from lanewise.sim.memory import Label
-from lanewise.sim.scalars import TYPE_OF, Scalar, leaves
+from lanewise.sim.scalars import TYPE_OF, Scalar, derived, leaves, type_of
 from lanewise.sim.sites import Site
-from lanewise.sim.state import Thread
+from lanewise.sim.state import Thread, current
 
 
 @dataclass(frozen=True)
@@ -23,7 +24,12 @@ class Undefined:
 def _comparison(name: str) -> Any:
     def compare(self: Any, other: Any) -> Any:
         # After `if fetched > best: best = fetched`, `best` depends on the undefined value either way.
-        if isinstance(other, Scalar) and other.origin is not None:
+        # In `fetched > best and lane + n < size`, though, the guard may be what decides.
+        if (
+            isinstance(other, Scalar)
+            and other.origin is not None
+            and not current.thread.run.sites.at(sys._getframe(1)).is_followed_by_and
+        ):
             other.origin = other.origin, self.origin
         return getattr(operator, name)(self.base(self), other)
 
@@ -47,6 +53,15 @@ def undefined_value(cls: type, cause: Undefined) -> Any:
 
 def find_undefined(origin: Any) -> Undefined | None:
     return next((leaf for leaf in leaves(origin) if type(leaf) is Undefined), None)
+
+
+def with_origin_of_index(value: Any, index: Any) -> Any:
+    """What is loaded or stored at an undefined index is undefined too."""
+    for item in index if type(index) is tuple else (index,):
+        if type(value) in TYPE_OF and (cause := find_undefined(getattr(item, "origin", None))):
+            value = derived(type_of(value), type_of(value).base(value))
+            value.origin = cause
+    return value
 
 
 def check_defined(thread: Thread, site: Site, origin: Any, label: Label, offset: int) -> None:
