@@ -40,17 +40,15 @@ def store(
     thread: Thread, site: Site, memory: Memory, label: Label, codec: Codec, offset: int, value: Any
 ) -> None:
     origin = getattr(value, "origin", None)
-    value = codec.convert(plain_number(value))
+    if type(value) is not codec.number_type:
+        value = codec.convert(plain_number(value))
     if memory.is_private:
         memory.origins[offset] = origin
     else:
         if thread.block.has_undefined_values:
             check_defined(thread, site, origin, label, offset)
         thread.counts[memory.first_count + 1] += 1
-        old = codec.read(memory.data, offset)
-        races.check(
-            thread, site, WRITE, memory, label, offset, old == value or (old != old and value != value)
-        )
+        races.check(thread, site, WRITE, memory, label, offset, (codec, value))
         log(thread, WRITE, site, label, offset, value, origin)
     write(memory, label, codec, offset, value)
 

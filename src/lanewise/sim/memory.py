@@ -76,6 +76,7 @@ class Codec:
     def __init__(self, dtype: np.dtype[Any]) -> None:
         native = dtype.newbyteorder("=")
         cls: Any = BY_DTYPE.get(native)
+        self.number_type = cls or bool
         self.convert: Any = cls.of if cls else bool
         order = "<" if dtype.str[0] in "<|" else ">"
         if native.kind == "c":
@@ -92,7 +93,7 @@ class Codec:
             )
         else:
             item = struct.Struct(order + {"i8": "q", "u8": "Q"}.get(native.str[1:], native.char))
-            unpack, make = item.unpack_from, cls or bool
+            unpack, make = item.unpack_from, self.number_type
             self.read = lambda data, offset: make(unpack(data, offset)[0])
             self.write = item.pack_into
 

@@ -3,7 +3,7 @@
 from typing import Any
 
 from lanewise.sim.findings import Finding, Mark, Severity, source_lines
-from lanewise.sim.memory import Label, Memory
+from lanewise.sim.memory import Codec, Label, Memory
 from lanewise.sim.ordering import ID_MASK, precedes
 from lanewise.sim.race_repairs import Side, likely_repair
 from lanewise.sim.sites import SITE_BITS, Site
@@ -37,9 +37,9 @@ def check(
     memory: Memory,
     label: Label,
     offset: int,
-    unchanged: bool = False,
+    stored: tuple[Codec, Any] | None = None,
 ) -> None:
-    """`unchanged` says that a write stores the value that the cell already holds."""
+    """`stored` is what a write is about to put in the cell."""
     stamp = thread.stamp | site.number
     first = offset >> memory.shift
     writes, reads, atomics = memory.writes, memory.reads, memory.atomics
@@ -52,6 +52,7 @@ def check(
             if not contested and (not reads[slot] or precedes(reads[slot], thread)):
                 writes[first] = stamp
                 return
+    unchanged = stored is not None and _holds(memory, offset, *stored)
     displaced = memory.same_value_writes.get(offset, 0)
     rivals = [(displaced, WRITE)] if displaced and action is not READ and not unchanged else []
     for cell in range(first, first + (label.dtype.itemsize >> memory.shift)):
@@ -73,6 +74,11 @@ def check(
             if harmless and (not displaced or precedes(displaced, thread)):
                 memory.same_value_writes[offset] = rival  # it still races with a later, different value
             _report(thread, site, action, rival, rival_action, label, offset, harmless)
+
+
+def _holds(memory: Memory, offset: int, codec: Codec, value: Any) -> bool:
+    old = codec.read(memory.data, offset)
+    return bool(old == value or (old != old and value != value))
 
 
 def _report(
