@@ -34,6 +34,7 @@ from lanewise.jit import (
     when,
     where,
 )
+from lanewise.operands.batches import take_position
 from lanewise.operands.dtypes import Array, DType, decode, stored_type
 
 _LARGEST_SQUARE = 16
@@ -113,15 +114,6 @@ def axes_table(
         )
         rows.append(row)
     return np.concatenate(rows)
-
-
-def take_position(index: Var, count: Value) -> Value:
-    """Split the fastest-varying position off a flat index. Most counts are one, and division is slow."""
-    position = Var(0)
-    with when(count > 1):
-        position.set(index % count)
-        index.set(index // count)
-    return position.get()
 
 
 class Box:

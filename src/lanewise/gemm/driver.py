@@ -22,7 +22,7 @@ from lanewise.jit import (
     when,
     where,
 )
-from lanewise.operands.batches import batch_bases
+from lanewise.operands.batches import batch_bases, take_position
 from lanewise.runtime import Task, kernel
 
 LEFT, RIGHT, COLUMN_TOTALS, POINTERS = range(len(Slot), len(Slot) + 4)
@@ -97,7 +97,9 @@ class _Block:
     def __init__(self, task: Task, schedule: Schedule, arguments: Pointer, sums: Type, number: Value) -> None:
         self.task, self.schedule, self.status = task, schedule, Var(0)
         s, index = schedule, Var(number)
-        row_block, column_block, split = (_take(index, n) for n in (s.row_blocks, s.column_blocks, s.splits))
+        row_block, column_block, split = (
+            take_position(index, n) for n in (s.row_blocks, s.column_blocks, s.splits)
+        )
         self.bases = batch_bases(s.batch_table, index.get(), arguments, POINTERS)
         self.first_strip = row_block * s.block_strips
         self.end_strip = minimum(self.first_strip + s.block_strips, s.strips)
@@ -212,15 +214,6 @@ class _Block:
                 self.column + column, rows, columns, self.row_totals + row, self.column_totals + column,
             )  # fmt: skip
             self.status.set(self.status | status)
-
-
-def _take(index: Var, count: Value) -> Value:
-    """Split the fastest-varying position off a flat index. Most counts are one, and division is slow."""
-    position = Var(0)
-    with when(count > 1):
-        position.set(index % count)
-        index.set(index // count)
-    return position.get()
 
 
 def _add_splits(task: Task, isa: Isa, s: Schedule, arguments: Pointer, type: Type) -> Value:

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from lanewise.jit import Pointer, Value, Var, address, i64, loop, stack
+from lanewise.jit import Pointer, Value, Var, address, i64, loop, stack, when
 from lanewise.operands.dtypes import Array
 
 
@@ -25,3 +25,12 @@ def batch_bases(table: Pointer, index: Value, bases: Pointer, count: int) -> Poi
     result = stack(i64, count)
     result.store(0, moved.get())
     return result.cast(address)
+
+
+def take_position(index: Var, count: Value) -> Value:
+    """Split the fastest-varying position off a flat index. Most counts are one, and division is slow."""
+    position = Var(0)
+    with when(count > 1):
+        position.set(index % count)
+        index.set(index // count)
+    return position.get()

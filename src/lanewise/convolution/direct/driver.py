@@ -7,7 +7,8 @@ staging, tile and epilogue routines are called by address, so one driver serves 
 from collections.abc import Iterator
 from typing import NamedTuple
 
-from lanewise.convolution.patch import Box, take_position
+from lanewise.convolution.direct.tiles import LINE_BYTES
+from lanewise.convolution.patch import Box
 from lanewise.convolution.slots import place_slots
 from lanewise.epilogue.recipe import Constants, Slot
 from lanewise.isa import Isa
@@ -32,12 +33,12 @@ from lanewise.jit import (
     when,
     where,
 )
+from lanewise.operands.batches import take_position
 from lanewise.runtime import Task, kernel
 
 X, PANELS, COLUMN_TOTALS, POINTERS = range(len(Slot), len(Slot) + 4)
 """The kernel's pointer arguments, after the epilogue's."""
 SHARE_BITS = 8
-LINE_BYTES = 64
 _PLANES_AT_ONCE = 8
 _WORDS_AT_ONCE = 4
 
@@ -120,9 +121,8 @@ class _Block:
         self.window_totals = (task.private + s.totals_offset).cast(i64)
         self.padded_columns = (s.group_columns + s.lanes - 1) & -s.lanes
         self.first_output = self.group * s.group_columns + self.column
-        self.column_totals = self.argument(COLUMN_TOTALS).cast(i64) + (
-            self.group * self.padded_columns + self.column
-        )
+        first_total = self.group * self.padded_columns + self.column
+        self.column_totals = self.argument(COLUMN_TOTALS).cast(i64) + first_total
         channel = self.group * s.group_inputs + self.column * s.depthwise
         self.x = self.argument(X) + channel * s.channel_stride
         in_place = self.x + sum(
@@ -219,9 +219,8 @@ class _Block:
             panel = self.argument(PANELS) + place
             # The next weights lie right after this block's.
             ahead = panel + steps * self.columns * s.lane_bytes
-            ahead = choose(s.next_box_bytes != 0, Pointer(self.next_input.get()), ahead) + self._share(
-                steps, pixel
-            )
+            ahead = choose(s.next_box_bytes != 0, Pointer(self.next_input.get()), ahead)
+            ahead = ahead + self._share(steps, pixel)
             origin = self.origin + column * s.depthwise * s.lane_bytes
             windows = (origin, self.window_offsets + pixel, count, s.step_offsets + step * 8, steps)
             yield _Panel(column, first + width == self.padded_columns, (*windows, panel, ahead, s.ahead_step))
@@ -257,10 +256,8 @@ class _Block:
                 for n, vector in enumerate(transpose(rows)):
                     turned.store(n * stride + first, vector)
             for plane in loop(column, minimum(column + side, self.columns), planes):
-                place, height = (
-                    (self.first_output + plane, place_in_run),
-                    minimum(planes, self.columns - plane),
-                )
+                place = (self.first_output + plane, place_in_run)
+                height = minimum(planes, self.columns - plane)
                 self._fetch_results(*place, height, count)
                 totals = (self.column_totals + plane, window_totals)
                 self._finish(turned + (plane - column) * stride, stride, *place, height, count, *totals)

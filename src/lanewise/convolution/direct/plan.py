@@ -8,8 +8,8 @@ import numpy as np
 
 from lanewise.convolution.boxes import box_count, box_pixels, joined_axes, patch_pixels, whole_cuts
 from lanewise.convolution.direct.blocks import Work, choose_blocks
-from lanewise.convolution.direct.driver import LINE_BYTES, SHARE_BITS, Schedule, convolve_boxes
-from lanewise.convolution.direct.tiles import finish_windows, multiply_windows, tile_rows
+from lanewise.convolution.direct.driver import SHARE_BITS, Schedule, convolve_boxes
+from lanewise.convolution.direct.tiles import LINE_BYTES, finish_windows, multiply_windows, tile_rows
 from lanewise.convolution.direct.weights import FilterPanels, Order
 from lanewise.convolution.patch import Contiguous, Staging, axes_table, stage_patch
 from lanewise.convolution.problem import ZERO_POINTS, Pass, Problem

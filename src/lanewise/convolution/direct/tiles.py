@@ -27,7 +27,7 @@ from lanewise.jit import (
 
 _MOST_ROWS = 8
 """Each row's address takes a general register."""
-_LINE_BYTES = 64
+LINE_BYTES = 64
 
 
 def tile_rows(isa: Isa, arithmetic: Arithmetic, vectors: int) -> int:
@@ -121,7 +121,7 @@ def finish_windows(
     for first in loop(0, windows.count, rows):
         for row in range(rows):
             following = out.at(first_row + first + rows + row, first_column)
-            for offset in range(0, vectors * lanes * out.first.type.bytes, _LINE_BYTES):
+            for offset in range(0, vectors * lanes * out.first.type.bytes, LINE_BYTES):
                 following.offset_bytes(offset).prefetch(write=True)
         for row, row_sums in enumerate(windows.sums(first, rows)):
             for vector_columns, total in zip(columns, row_sums):

@@ -3,7 +3,7 @@
 The patch holds a plane for each input channel, and the weights are broadcast from plain rows.
 """
 
-from lanewise.convolution.patch import Box, take_position
+from lanewise.convolution.patch import Box
 from lanewise.convolution.slots import place_slots
 from lanewise.epilogue.finish import Finisher
 from lanewise.epilogue.recipe import Constants, Recipe, Slot
@@ -11,6 +11,7 @@ from lanewise.gemm.arithmetic import Arithmetic
 from lanewise.gemm.tile import accumulate_step, new_sums
 from lanewise.isa import Isa, Tile
 from lanewise.jit import Pointer, Record, Type, Value, Var, call, i64, leave, loop, minimum, stack, where
+from lanewise.operands.batches import take_position
 from lanewise.runtime import Task, kernel
 
 
@@ -104,7 +105,7 @@ def convolve_planes(task: Task, isa: Isa, real: Type, tile: Tile, recipe: Recipe
                         turned=True,
                     )
                     finisher = Finisher(isa, recipe, Constants(s.epilogue_constants), bases)
-                    origin = sum((at * axis.window_stride for at, axis in zip(within, box.axes)), patch)
+                    origin = patch + sum([at * axis.window_stride for at, axis in zip(within, box.axes)], 0)
                     for nominal in loop(0, s.group_outputs, tile.rows):
                         channel = group * s.group_outputs + minimum(nominal, s.group_outputs - tile.rows)
                         for first in loop(0, vectors, tile.vectors):
