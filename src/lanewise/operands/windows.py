@@ -111,7 +111,7 @@ def argument_key(given: Any) -> Hashable:
         else:
             return given
     if type(given) in _PLAIN_TYPES:
-        return given
+        return given  # type: ignore[no-any-return]
     if _is_sequence(given):
         return tuple(map(argument_key, given))
     return operator.index(given) if _is_integer(given) else object()

@@ -39,7 +39,7 @@ class NumbaDeprecationWarning(NumbaWarning): ...
 class NumbaPendingDeprecationWarning(NumbaWarning): ...
 
 
-errors = SimpleNamespace(**{kind.__name__: kind for kind in (NumbaWarning, *NumbaWarning.__subclasses__())})
+errors = SimpleNamespace(**{kind.__name__: kind for kind in [NumbaWarning, *NumbaWarning.__subclasses__()]})
 core = SimpleNamespace(config=config, errors=errors, types=types)
 
 

@@ -54,7 +54,8 @@ class _Rewriter(ast.NodeTransformer):
         loop.body.insert(0, ast.copy_location(ast.Expr(_call("<step>", lines, head)), head))
         return loop
 
-    visit_While = visit_For
+    def visit_While(self, loop: ast.While) -> ast.AST:
+        return self.visit_For(loop)
 
     def visit_BinOp(self, node: ast.BinOp) -> ast.AST:
         self.generic_visit(node)

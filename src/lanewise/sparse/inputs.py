@@ -82,12 +82,13 @@ def require_finite(matrix: "Csr | Array", name: str, first_row: int = 0) -> None
 def as_csr(matrix: Any, name: str, *, copy: bool = False) -> Csr:
     """Any sparse or dense matrix with sorted columns, summed duplicates and a working dtype."""
     matrix = getattr(matrix, "_csr", matrix)
-    if not sp.issparse(matrix):
+    is_sparse = sp.issparse(matrix)
+    if not is_sparse:
         matrix, copy = as_array(matrix, name), False
     if matrix.ndim != 2:
         raise ValueError(f"{name} has shape {matrix.shape}; it must be a matrix")
     dtype = working_dtype(matrix.dtype, name)
-    if sp.issparse(matrix):
+    if is_sparse:
         _check_indices(matrix, name)
         if matrix.format == "coo" and matrix.dtype != dtype:  # or duplicates would be summed in, say, int8
             matrix = sp.coo_array((matrix.data.astype(dtype), (matrix.row, matrix.col)), shape=matrix.shape)
