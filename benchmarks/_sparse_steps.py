@@ -45,7 +45,7 @@ def fastest(formats, multiply):
 def scipy_jacobi(A):
     """As an operator, which SciPy applies faster than a diagonal matrix."""
     inverse = 1 / A.diagonal()
-    return scipy.sparse.linalg.LinearOperator(A.shape, inverse.__mul__, dtype=A.dtype)
+    return scipy.sparse.linalg.LinearOperator(A.shape, lambda x: inverse * x, dtype=A.dtype)
 
 
 def with_scipy(A, method):

@@ -39,7 +39,9 @@ class NumbaDeprecationWarning(NumbaWarning): ...
 class NumbaPendingDeprecationWarning(NumbaWarning): ...
 
 
-errors = SimpleNamespace(**{kind.__name__: kind for kind in [NumbaWarning, *NumbaWarning.__subclasses__()]})
+errors = SimpleNamespace(
+    NumbaWarning=NumbaWarning, **{kind.__name__: kind for kind in NumbaWarning.__subclasses__()}
+)
 core = SimpleNamespace(config=config, errors=errors, types=types)
 
 
