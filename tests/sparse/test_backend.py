@@ -88,6 +88,12 @@ def test_passes_match_numpy(isa, dtype, size):
             backend.write(0, np.full(size, np.nan))
         assert_close(backend.combine(0, keep, range(1, 1 + count), weights), np.vdot(v[0], v[0]).real, dtype)
         assert_close(backend.read(0), v[0], dtype)
+    for count in (4, 6, 11):
+        block, members = range(1, 1 + count), v[1 : 1 + count]
+        assert_close(backend.dots_with_last_four(block), members[-4:] @ members.conj().T, dtype)
+        weights = random_values((2, count), dtype) / 4
+        members[-2:] = weights @ members
+        assert_close(backend.combine_last_two(block, weights), (abs(members[-2:]) ** 2).sum(1), dtype)
     v[5] = abs(v[5])
     backend.write(5, v[5])
     for slot, scale in ((None, 1), (5, v[5])):

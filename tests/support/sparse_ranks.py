@@ -98,6 +98,14 @@ def traffic():
     sparse.solve(chain, b, method="gmres", maxiter=30, callback=lambda *_: sums.append(len(comm.sums)))
     assert set(np.diff(sums)) == {3}
 
+    # A large system takes its steps in pairs, with four sums for both.
+    A, sums = laplacian(130, 2), []
+    b, grid = random_values(A.shape[0], np.float64), sparse.distribute(A, comm)
+    options = {"method": "gmres", "maxiter": 10, "restart": 10}
+    shared = sparse.solve(grid, grid.scatter(b), callback=lambda *_: sums.append(len(comm.sums)), **options)
+    assert np.diff(sums).tolist() == [3, *[4, 0] * 4]
+    np.testing.assert_allclose(shared.history, sparse.solve(A, b, **options).history, rtol=1e-12)
+
 
 def options():
     A, b = dominant(90, np.complex64, hermitian=True), random_values(90, np.complex64)

@@ -209,6 +209,14 @@ def sparse_gmres(rng):
     return _solve(sp.csr_array(A), method="gmres", preconditioner="ilu")
 
 
+@stop
+def sparse_gmres_in_pairs(rng):
+    import scipy.sparse as sp
+
+    A = sp.diags_array([-0.5, 2.5, -1.0], offsets=[-1, 0, 1], shape=(17_000, 17_000))
+    return _solve(A, method="gmres")
+
+
 def _integer_bytes(result):
     if isinstance(result, list | tuple):
         return b"".join(map(_integer_bytes, result))

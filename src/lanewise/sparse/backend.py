@@ -62,6 +62,16 @@ class Backend(Protocol):
         """x += alpha * p, and then p = scale * z + beta * p."""
 
 
+class PairBackend(Backend, Protocol):
+    """The passes with which GMRES takes two steps at once. Only the CPU has them."""
+
+    def dots_with_last_four(self, block: range) -> Array:
+        """Like `dots`, with a row for each of the block's own last four slots."""
+
+    def combine_last_two(self, block: range, weights: Array) -> Array:
+        """The block's last two slots become `weights @ block`. Returns their squared norms."""
+
+
 class RankBackend(Backend, Protocol):
     """The further steps of a product under MPI, in the order of their calls; `product` comes third."""
 

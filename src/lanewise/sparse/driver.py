@@ -10,7 +10,7 @@ import numpy as np
 
 from lanewise.sparse import inputs, preconditioners
 from lanewise.sparse.backend import Array
-from lanewise.sparse.krylov import conjugate_gradients, restarted_gmres, symmetry
+from lanewise.sparse.krylov import conjugate_gradients, paired_arnoldi, restarted_gmres, symmetry
 from lanewise.sparse.krylov.rounds import Limits, Method, Progress, iterate
 from lanewise.sparse.krylov.space import RHS, SCALE, SOLUTION, Space
 from lanewise.sparse.solution import Solution
@@ -108,7 +108,10 @@ class Run:
         if name == "cg":
             method = conjugate_gradients.ConjugateGradients(space, any_sign=request.like_scipy)
         else:
-            method = restarted_gmres.RestartedGmres(space, self._restart)
+            is_large = self._system.size * space.dtype.itemsize >= paired_arnoldi.LEAST_VECTOR_BYTES
+            has_entries = self._system.entries is not None  # a user's function may count its calls
+            in_pairs = is_large and has_entries and space.preconditioner is None and request.device == "cpu"
+            method = restarted_gmres.RestartedGmres(space, self._restart, in_pairs=in_pairs)
         stop, residual = iterate(method, request.limits, progress, from_zero=from_zero)
         x, history = space.backend.read(SOLUTION).copy(), np.array(progress.history)
         return Solution(x, stop.reason, progress.steps, residual, history, name, stop.cause)

@@ -13,6 +13,8 @@ from lanewise.sparse.backend import Array
 from lanewise.sparse.krylov.space import FIRST_FREE, RESIDUAL, SPARE, Space
 
 BASIS = FIRST_FREE
+Column = tuple[list[complex], float]
+"""Of the Hessenberg matrix, with its last entry apart."""
 
 
 class Arnoldi:
@@ -32,8 +34,8 @@ class Arnoldi:
         self._inverse_norms[0] = 1 / norm if norm else 0.0
         return unit * norm
 
-    def extend(self, count: int) -> tuple[list[complex], float]:
-        """Add a vector to `count` others. Returns its Hessenberg column, with the last entry apart."""
+    def extend(self, count: int) -> Column:
+        """Add a vector to `count` others."""
         space, new = self._space, BASIS + count
         if space.preconditioner is None:
             space.backend.product(new - 1, new, space.scale)
@@ -71,12 +73,21 @@ class Arnoldi:
                 return np.zeros(count, dots.dtype), norm, 0.0
             dots, square = space.backend.dots(block, new - 1, new), norm * norm
 
-        inverse_norms, last = self._inverse_norms[:count], count - 1
-        overlap, components = dots[:, :count] * inverse_norms
-        overlap = overlap[:last] * inverse_norms[last]
-        self._overlaps[:last, last] = overlap
-        self._overlaps[last, :last] = overlap.conj()
-        components -= self._overlaps[:count, :count].dot(components)
-        norm = math.sqrt(square)
-        left = space.backend.combine(new, 1 / norm, range(BASIS, new), components * inverse_norms / -norm)
+        self._note_overlaps(count - 1, dots[0])
+        components, norm = self._components(dots[1, :count]), math.sqrt(square)
+        weights = components * self._inverse_norms[:count] / -norm
+        left = space.backend.combine(new, 1 / norm, range(BASIS, new), weights)
         return components if unit == 1 else components * unit, unit * norm, math.sqrt(left)
+
+    def _note_overlaps(self, number: int, dots: Array) -> None:
+        """Fill in E from the dots of the earlier vectors with this one."""
+        overlaps = dots[:number] * self._inverse_norms[:number] * self._inverse_norms[number]
+        self._overlaps[:number, number] = overlaps
+        self._overlaps[number, :number] = overlaps.conj()
+
+    def _components(self, dots: Array) -> Array:
+        """Along the unit vectors of the basis, from the dots with the stored ones."""
+        count = len(dots)
+        components: Array = dots * self._inverse_norms[:count]
+        components -= self._overlaps[:count, :count].dot(components)
+        return components

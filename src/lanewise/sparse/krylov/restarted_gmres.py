@@ -3,6 +3,7 @@
 import math
 
 from lanewise.sparse.krylov.arnoldi import BASIS, Arnoldi
+from lanewise.sparse.krylov.paired_arnoldi import PairedArnoldi
 from lanewise.sparse.krylov.rounds import NON_FINITE, SINGULAR, Progress, Stop
 from lanewise.sparse.krylov.space import CORRECTION, Space
 
@@ -55,10 +56,10 @@ class LeastSquares:
 class RestartedGmres:
     patience = 5
 
-    def __init__(self, space: Space, restart: int) -> None:
+    def __init__(self, space: Space, restart: int, *, in_pairs: bool) -> None:
         self._space = space
         self._restart = restart
-        self._basis = Arnoldi(space, restart)
+        self._basis = (PairedArnoldi if in_pairs else Arnoldi)(space, restart)
         self._lowest_start = math.inf
         self._caution = 1.0
         self._met_goal = False

@@ -2,12 +2,12 @@
 
 from collections.abc import Callable
 from contextlib import AbstractContextManager
-from typing import Any, TypeVar
+from typing import Any, TypeVar, cast
 
 import numpy as np
 
 from lanewise.runtime import Context, current_settings
-from lanewise.sparse.backend import Array, Backend, RankBackend
+from lanewise.sparse.backend import Array, Backend, PairBackend, RankBackend
 from lanewise.sparse.mpi.ranks import Ranks
 from lanewise.sparse.team import Team
 
@@ -87,6 +87,13 @@ class _JoinedBackend:
 
     def combine(self, target: int, keep: float, block: range, weights: Array) -> float:
         return float(self._sum([self._local.combine(target, keep, block, weights)])[0])
+
+    def dots_with_last_four(self, block: range) -> Array:
+        dots = cast(PairBackend, self._local).dots_with_last_four(block)
+        return self._sum(dots.ravel().tolist()).reshape(4, -1)
+
+    def combine_last_two(self, block: range, weights: Array) -> Array:
+        return self._sum(cast(PairBackend, self._local).combine_last_two(block, weights).tolist())
 
     def update_residual(self, r: int, q: int, alpha: float, scale: int | None) -> tuple[float, float]:
         square, rho = self._sum(self._local.update_residual(r, q, alpha, scale)).tolist()

@@ -29,8 +29,8 @@ class _Vectors:
         self._vectors = aligned_rows(slots, padded + shared, dtype)
         self._address, self._stride_bytes = self._vectors.ctypes.data, self._vectors.strides[0]
         self._wide = np.dtype(np.complex128 if dtype.kind == "c" else np.float64)
-        self._pairs = np.zeros((slots, 2), self._wide)
-        self._results = self._pairs.reshape(-1).view(np.float64)
+        self._dots = np.zeros(4 * slots, self._wide)
+        self._results = self._dots.view(np.float64)
 
         task_rows = min(max(_round_up(padded // 16, passes.PADDING), 1024), 16384)
         tasks = self._tasks = -(-padded // task_rows)
@@ -60,21 +60,18 @@ class _Vectors:
         launch(self._threads, self._tasks, 0, 0, self._space, source, target, scale)
 
     def dots(self, block: range, first: int, second: int) -> Array:
-        count, tasks = len(block), self._tasks
+        return self._dots_with(block, first, second)
+
+    def dots_with_last_four(self, block: range) -> Array:
+        return self._dots_with(block, *block[-4:])
+
+    def _dots_with(self, block: range, *targets: int) -> Array:
+        count, width, tasks = len(block), len(targets), self._tasks
         threads = self._settings.threads_for((count + 2) * self._nanoseconds)
-        launch = passes.dots(self._settings.isa, self._field).launch
-        launch(
-            threads,
-            (tasks, 1),
-            scratch_bytes(tasks, 4 * count),
-            0,
-            self._space,
-            block.start,
-            count,
-            first,
-            second,
-        )
-        return self._pairs[:count].T
+        launch = passes.dots(self._settings.isa, self._field, width).launch
+        scratch = scratch_bytes(tasks, width * count * self._field.parts)
+        launch(threads, (tasks, 1), scratch, 0, self._space, block.start, count, *targets)
+        return self._dots[: count * width].reshape(count, width).T
 
     def combine(self, target: int, keep: float, block: range, weights: Array) -> float:
         threads = self._settings.threads_for((len(block) + 2) * self._nanoseconds)
@@ -89,6 +86,13 @@ class _Vectors:
             np.ascontiguousarray(weights, self._wide),
         )
         return float(self._results.item(0))
+
+    def combine_last_two(self, block: range, weights: Array) -> Array:
+        threads = self._settings.threads_for((len(block) + 2) * self._nanoseconds)
+        launch = passes.combine_last_two(self._settings.isa, self._field).launch
+        table = np.ascontiguousarray(weights, self._wide)
+        launch(threads, *self._summed, block.start, len(block), table)
+        return self._results[:2]
 
     def update_residual(self, r: int, q: int, alpha: float, scale: int | None) -> tuple[float, float]:
         launch = passes.update_residual(self._settings.isa, self._field, scale is not None).launch

@@ -82,23 +82,24 @@ def update_direction(task: Task, isa: Isa, field: Field, scaled: bool) -> None:
 
 
 @kernel
-def dots(task: Task, isa: Isa, field: Field) -> None:
-    """The sums come out in pairs, one pair for each slot of the block."""
-    work, lanes, abreast = _Pass(task, field), isa.lanes(field.real), STREAMS // field.parts
-    start, count, targets = task.integer(), task.integer(), (work.next_slot(), work.next_slot())
-    partial = Numbers(work.sums(2 * count * field.parts), Field(f64, field.parts))
+def dots(task: Task, isa: Isa, field: Field, width: int) -> None:
+    """The sums come out `width` together, for each slot of the block in turn."""
+    work, lanes = _Pass(task, field), isa.lanes(field.real)
+    abreast = min(STREAMS, isa.registers // (2 * width)) // field.parts
+    start, count, targets = task.integer(), task.integer(), [work.next_slot() for _ in range(width)]
+    partial = Numbers(work.sums(width * count * field.parts), Field(f64, field.parts))
     for first in loop(0, count, abreast):
         # The last group repeats its last vector, at no cost in traffic; the spare sums fall in the slack.
         group = [work.slot(start + minimum(first + k, count - 1)) for k in range(abreast)]
         totals = [[Sum(field, lanes) for _ in targets] for _ in group]
         for row in loop(0, work.rows, lanes):
             others = [target.load(row, lanes) for target in targets]
-            for vector, pair in zip(group, totals):
+            for vector, own in zip(group, totals):
                 conjugate = vector.load(row, lanes).conjugate()
-                for total, other in zip(pair, others):
+                for total, other in zip(own, others):
                     total.add_product(conjugate, other)
-        for k, total in enumerate(total for pair in totals for total in pair):
-            partial[2 * first + k] = total.map(lambda part: part.to(f64)).lane_sum()
+        for k, total in enumerate(total for own in totals for total in own):
+            partial[width * first + k] = total.map(lambda part: part.to(f64)).lane_sum()
 
 
 @kernel
@@ -120,3 +121,40 @@ def combine(task: Task, isa: Isa, field: Field) -> None:
                 target.store(row, total)
                 square.add(total, total)
         partial[0] = square.result()
+
+
+@kernel
+def combine_last_two(task: Task, isa: Isa, field: Field) -> None:
+    """Each sweep adds a few slots to both targets. The first also mixes the targets with each other."""
+    work, lanes = _Pass(task, field), isa.lanes(field.real)
+    start, count = task.integer(), task.integer()
+    weights, others = Numbers(task.pointer(f64), Field(f64, field.parts)), count - 2
+    targets, partial = [work.slot(start + others + n) for n in range(2)], work.sums(2)
+
+    def sweep(first: Int, mixes: bool) -> None:
+        # A short last group repeats its last slot with a weight of zero.
+        numbers = [minimum(first + k, others - 1) for k in range(STREAMS // field.parts)]
+        sources = [(number, first + k < others) for k, number in enumerate(numbers)]
+        sources += [(others + n, others > 0) for n in range(2 * mixes)]
+        vectors = [work.slot(start + number) for number, _ in sources]
+        factors = [[_factor(weights[n * count + at], used, field) for at, used in sources] for n in range(2)]
+        squares = [RealDot(field, lanes) for _ in targets]
+        for row in loop(0, work.rows, lanes):
+            values = [vector.load(row, lanes) for vector in vectors]
+            for target, own, square in zip(targets, factors, squares):
+                total = (
+                    own[0] * values[0] if mixes else target.load(row, lanes).plus_product(own[0], values[0])
+                )
+                for factor, value in zip(own[1:], values[1:]):
+                    total = total.plus_product(factor, value)
+                target.store(row, total)
+                square.add(total, total)
+        partial[0], partial[1] = (square.result() for square in squares)
+
+    sweep(others * 0, mixes=True)
+    for first in loop(STREAMS // field.parts, others, STREAMS // field.parts):
+        sweep(first, mixes=False)
+
+
+def _factor(weight: Number, is_used: Value, field: Field) -> Number:
+    return weight.map(lambda part: where(is_used, part, 0.0).to(field.real))
