@@ -152,5 +152,14 @@ def test_an_array_of_numba_names_its_gpu():
         assert as_cuda_array("x", put(8)[2:]).device == 0
 
 
+def test_a_broadcast_array_of_numba_is_not_taken_for_a_dense_one():
+    with driverless():
+        rows = cuda.to_device(np.broadcast_to(values(3), (5, 3)))
+        x = as_cuda_array("x", rows)
+        assert (x.strides, len(x.span)) == ((0, 1), rows.alloc_size)
+        with pytest.raises(ValueError, match="broadcast"):
+            lw.move_sum(put((5, 3)), 2, out=rows)
+
+
 def test_empty_arrays():
     compiled(lambda: [lw.sum(put((0, 3)), axis=axis).copy_to_host() for axis in (0, 1)])

@@ -148,7 +148,8 @@ def test_work_joins_the_stream_of_the_input(gpu, events, call, interface, expect
 
 @needs_simulator
 @pytest.mark.parametrize(
-    ("interface", "wait"), [({"stream": 5}, "wait for 5"), ({"version": 2}, "wait for all")]
+    ("interface", "wait"),
+    [({"stream": 5}, "wait for 5"), ({"stream": None}, "wait for 1"), ({"version": 2}, "wait for all")],
 )
 def test_work_pending_on_out_ends_first(gpu, events, interface, wait):
     lw.sum(gpu.put(X, stream=77), out=gpu.put(np.float32(0), **interface))

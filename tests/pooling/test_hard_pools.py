@@ -1,5 +1,7 @@
 """Pools that other libraries get wrong, and pools that are cut into many tasks."""
 
+import tracemalloc
+
 import numpy as np
 import pytest
 from support.guard_pages import guarded
@@ -30,6 +32,16 @@ def test_ceil_mode_adds_no_window_of_padding():
     assert pool_line(lw.max_pool, [-1, -2, -3, -4, -5], 2, **placing) == [-1, -2, -4]
     assert pool_line(lw.avg_pool, [3, 6, 9, 12], 3, **placing, count_include_pad=True) == [3, 9, 6]
     assert pool_line(lw.avg_pool, [3, 6, 9, 12], 3, **placing) == [4.5, 9, 12]
+
+
+def test_a_window_far_past_the_input_needs_no_memory():
+    placing = {"stride": 2**31 - 1, "dilation": 2**31 - 2, "ceil_mode": True}
+    tracemalloc.start()
+    try:
+        assert pool_line(lw.max_pool, [4, 5, 6], 2, **placing) == [4]
+        assert tracemalloc.get_traced_memory()[1] < 2**28
+    finally:
+        tracemalloc.stop()
 
 
 def test_an_average_forgets_a_value_that_has_left_its_window():

@@ -23,6 +23,7 @@ X = np.ones((1, 6, 8, 3), np.float32)
         ({"window": (2, 2, 2)}, ValueError, "per spatial axis (2)"),
         ({"window": 2.0}, TypeError, "window takes integers, not 2.0"),
         ({"window": (2, 2.0)}, TypeError, "window takes integers, not 2.0"),
+        ({"x": X[None], "window": 2**30, "padding": 2**29}, ValueError, "must hold at most"),
         ({"stride": 0}, ValueError, "stride must be at least 1, not 0"),
         ({"stride": 2**63}, ValueError, "stride must be at most"),
         ({"dilation": True}, TypeError, "dilation takes integers"),

@@ -10,6 +10,7 @@ from lanewise.operands.dtypes import BFLOAT16, DType
 from lanewise.operands.windows import Shape
 
 _DLPACK_CUDA_DEVICES = (2, 13)  # device memory, and managed memory
+_LEGACY_STREAM = 1
 
 
 def dense_strides(shape: Shape) -> Shape:
@@ -26,8 +27,8 @@ class CudaArray:
     """In elements."""
     dtype: DType
     read_only: bool
-    stream: int | None
-    """Where work on the array may be pending."""
+    stream: int
+    """Where work on the array may be pending. Numba names none for its default stream."""
     names_stream: bool
     """Before version 3 of the interface, which PyTorch does not speak, that may be any stream."""
     device: int | None
@@ -76,17 +77,23 @@ def as_cuda_array(name: str, given: Any) -> CudaArray:
     dtype = BFLOAT16 if is_bfloat16 else np.dtype(interface["typestr"])
     shape = tuple(map(int, interface["shape"]))
     address, read_only = int(interface["data"][0]), bool(interface["data"][1])
-    strides_bytes = interface.get("strides") or [n * dtype.itemsize for n in dense_strides(shape)]
+    # Numba's interface calls a broadcast array dense.
+    stated = given.strides if _is_numbas(given) else interface.get("strides")
+    strides_bytes = stated or [n * dtype.itemsize for n in dense_strides(shape)]
     strides_bytes = [0 if size <= 1 else int(stride) for size, stride in zip(shape, strides_bytes)]
     if not dtype.isnative or any(offset % dtype.itemsize for offset in (address, *strides_bytes)):
         raise ValueError(f"{name} is byte-swapped or unaligned, which a GPU cannot load; pass a plain copy")
     strides = tuple(stride // dtype.itemsize for stride in strides_bytes)
-    stream, names_stream = interface.get("stream"), interface["version"] >= 3
+    stream, names_stream = int(interface.get("stream") or _LEGACY_STREAM), interface["version"] >= 3
     return CudaArray(name, given, address, shape, strides, dtype, read_only, stream, names_stream, device)
 
 
+def _is_numbas(given: Any) -> bool:
+    return hasattr(given, "__cuda_ndarray__")
+
+
 def _device_number(name: str, given: Any) -> int | None:
-    if hasattr(given, "gpu_data"):  # Numba's arrays, and so our results, speak no DLPack
+    if _is_numbas(given):  # Numba's arrays, and so our results, speak no DLPack
         return int(given.gpu_data.context.device.id)
     if not hasattr(given, "__dlpack_device__"):
         return None

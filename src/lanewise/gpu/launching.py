@@ -15,7 +15,6 @@ from lanewise.gpu.kernels.indexing import joined
 from lanewise.operands.dtypes import DType
 from lanewise.operands.windows import Shape
 
-_LEGACY_STREAM = 1
 _changing_warnings = threading.Lock()
 
 
@@ -40,7 +39,7 @@ class Call:
     def __init__(self, cuda: Cuda, x: CudaArray) -> None:
         self.cuda = cuda
         self.warp_size: int = cuda.get_current_device().WARP_SIZE
-        self.stream = cuda.external_stream(x.stream or _LEGACY_STREAM)
+        self.stream = cuda.external_stream(x.stream)
         self.source = self.flat(x)
         self._in_use: list[Any] = []
 
@@ -89,7 +88,7 @@ def compute(x: CudaArray, shape: Shape, dtype: DType, out: Any, fill: Callable[[
     with call_on(x) as call:
         if target and not target.names_stream:
             call.cuda.synchronize()
-        elif target and target.stream and target.stream != x.stream:
+        elif target and target.stream != x.stream:
             call.cuda.external_stream(target.stream).synchronize()
         direct = target and target.is_dense and not target.overlaps(x)
         result = target if target and direct else call.new_array(shape, dtype)

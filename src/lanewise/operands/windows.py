@@ -3,6 +3,7 @@
 The three `*_geometry` functions check a call's shapes and arguments, and say where every window lies.
 """
 
+import math
 import operator
 from collections.abc import Callable, Hashable, Sequence
 from dataclasses import dataclass
@@ -19,6 +20,7 @@ Found = TypeVar("Found")
 
 LAYOUTS: tuple[Layout, Layout] = ("channels_last", "channels_first")
 _LARGEST = 2**31 - 1  # so that the product of two arguments fits a kernel's 64-bit offsets
+_MOST_TAPS = 2**63 - 1  # so that an average can count them
 _PLAIN_TYPES = frozenset({int, str, type(None)})
 _IMAGE_FORMS = {"channels_last": "(N, *spatial, C)", "channels_first": "(N, C, *spatial)"}
 _FILTER_FORMS = {
@@ -188,6 +190,8 @@ def pool_geometry(
     def read(layout: Layout) -> Geometry:
         batch, sizes, channels = _read_image(x_shape, layout)
         taps = _per_axis("window", window, len(sizes), least=1)
+        if math.prod(taps) > _MOST_TAPS:
+            raise ValueError(f"the window {taps} must hold at most {_MOST_TAPS} positions")
         steps = taps if stride is None else stride
         axes = _sliding_axes("window", sizes, taps, steps, padding, dilation, ceil_mode)
         return Geometry(layout, batch, channels, channels, axes)

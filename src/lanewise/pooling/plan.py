@@ -207,7 +207,8 @@ def _method_along_rows(isa: Isa, operation: Operation, reading: Reading, width: 
     if width.dilation == 1 and (width.outputs == 1 or min(width.stride, width.taps) >= 8):
         runs = pool_runs(isa, operation, reading._replace(held_rows=int(reading.held_rows == 1)))
         return _Method(runs, min(width.taps, width.inputs) / lanes + 4)
-    if width.before + width.after > width.inputs + OVERREACH:  # a padded row would be mostly padding
+    reach = (width.outputs - 1) * width.stride + width.span  # with `ceil_mode` it can pass the padding
+    if reach > 2 * width.inputs + OVERREACH:  # a padded row would be mostly padding
         return _method_across_channels(isa, operation, reading, width, 1)
     most_vectors = 4 // len(operation.partial_types)
     inputs, outputs = (_block(count, lanes, most_vectors) for count in (width.inputs, width.outputs))
