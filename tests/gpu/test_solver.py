@@ -86,6 +86,7 @@ def test_a_solve_over_several_blocks(each_warp, monkeypatch):
     monkeypatch.setattr(solver, "MOST_BLOCKS", 2)
     monkeypatch.setattr(solver, "THREADS", 64)
     assert_solves_as_on_cpu(easy_matrix(1025, hermitian=True), method="cg", rtol=0.02)
+    assert_solves_as_on_cpu(easy_matrix(1025), method="gmres", restart=2, rtol=0.05)
 
 
 def test_other_kinds_of_system(gpu):
