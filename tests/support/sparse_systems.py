@@ -58,10 +58,10 @@ def true_residual(matrix, x, b):
     return np.linalg.norm(b - matrix @ x) / np.linalg.norm(b)
 
 
-def run_ranks(count, *arguments):
+def run_ranks(count, *arguments, seconds=200):
     """Python on `count` ranks of this machine. A deadlock ends in a timeout."""
     folders = os.pathsep.join([str(Path(sys.executable).parent), os.environ["PATH"]])
     command = [shutil.which("mpiexec", path=folders), "-n", str(count), sys.executable, *map(str, arguments)]
     paths = [str(Path(__file__).parents[1]), *filter(None, [os.environ.get("PYTHONPATH")])]
-    environment = os.environ | {"PYTHONPATH": os.pathsep.join(paths), "MPIEXEC_TIMEOUT": "200"}
-    return subprocess.run(command, capture_output=True, text=True, env=environment, timeout=220)
+    environment = os.environ | {"PYTHONPATH": os.pathsep.join(paths), "MPIEXEC_TIMEOUT": str(seconds)}
+    return subprocess.run(command, capture_output=True, text=True, env=environment, timeout=seconds + 20)
