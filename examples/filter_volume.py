@@ -108,7 +108,10 @@ def main():
     print(f"Filtered {'×'.join(map(str, noisy.shape))} voxels in {time.perf_counter() - start:.2f} s.")
 
     shown = {"input": noisy, "filtered": filtered}
-    save_slices(arguments.picture, shown if clean is None else shown | {"without noise": clean})
+    try:
+        save_slices(arguments.picture, shown if clean is None else shown | {"without noise": clean})
+    except (OSError, ValueError) as error:
+        parser.error(f"cannot save {arguments.picture}: {error}")
     print(f"Saved {arguments.picture}.")
     if clean is not None:
         before, after = (np.sqrt(np.mean((volume - clean) ** 2)) for volume in (noisy, filtered))
