@@ -57,6 +57,8 @@ def test_bad_arguments_are_explained_before_anything_is_written(convolve, argume
         (lambda: lw.conv(X, W, algorithm="fft"), "'auto' or 'direct', not 'fft'"),
         (lambda: lw.conv_transpose(X, W, stride=2, output_padding=2), "less than the stride (2)"),
         (lambda: lw.conv_transpose(X, W, padding=4), "leaves nothing"),
+        (lambda: lw.conv_transpose(X, W, stride=2**31 - 1), "the result would have shape"),
+        (lambda: lw.conv(X, W, padding=2**31 - 1), "the result would have shape"),
         (lambda: lw.conv(X, lw.pack_filter(W), groups=2), "packed with groups=1"),
         (lambda: lw.conv(X, lw.pack_filter(W), layout="channels_first"), "packed with layout"),
         (lambda: lw.conv(X, lw.pack_filter(W, transposed=True)), "transposed=True"),

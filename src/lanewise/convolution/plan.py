@@ -1,5 +1,7 @@
 """From a convolution's shapes, strides and dtypes to ready launches."""
 
+import math
+import sys
 from collections.abc import Callable
 from typing import Literal, NamedTuple
 
@@ -58,6 +60,8 @@ def make_plan(
     settings, geometry, transposed, algorithm, product, natural, wide = request
     shape, dtype = geometry.result_shape, epilogue.result_dtype(product, natural)
     channel_axis = -1 if geometry.layout == "channels_last" else 1
+    if math.prod(shape) * dtype.itemsize > sys.maxsize:
+        raise ValueError(f"the result would have shape {shape}, which no array can; check stride and padding")
     if out is not None:
         check_out(out, shape, dtype)
     slots = {
