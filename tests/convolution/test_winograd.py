@@ -128,11 +128,31 @@ def test_magnitudes_at_the_ends_of_the_range(rng, always, magnitude):
     assert error(lw.conv(x, w, padding=1), exact(x, w)) < WINOGRAD_ERROR
 
 
+@pytest.mark.parametrize("unit", [1, 1e-20, 1e-34, 1e20])
 @pytest.mark.parametrize("size", [10, 11, 12, 13])
-def test_a_huge_input_that_meets_only_zero_weights_does_not_leak(rng, always, size):
+def test_a_huge_input_that_meets_only_zero_weights_does_not_leak(rng, always, size, unit):
     x, w = random_layer(rng, (size, size), 16, 32)
     x[:, -1], x[:, :, -1], w[1:], w[:, 1:] = 1e7, -1e7, 0, 0
+    x *= unit
     assert error(lw.conv(x, w, padding=1), exact(x, w)) < WINOGRAD_ERROR
+
+
+def test_large_codes_with_a_tiny_scale_do_not_hide_a_leak(rng, always):
+    x, w = random_layer(rng, (10, 10), 16, 37)
+    x[:, -1] *= 1e5
+    w[1:, ..., ::2] = 0
+    w[..., 1::2] *= 1e-6
+    codes = lw.quantize(w, axis=-1)
+    found = lw.conv(x, codes, padding=1)
+    assert error(found, exact(x, codes.dequantize())) < WINOGRAD_ERROR
+
+
+@pytest.mark.parametrize("shared", [10, 1000])
+def test_channels_that_cancel_keep_the_error_of_sums_that_do_not(rng, always, shared):
+    x, w = random_layer(rng, (16, 16), 64, 32)
+    x, w = x + shared * x[..., :1], w - w.mean(2, keepdims=True)
+    uncancelled = exact(x, w * rng.choice([-1, 1], w.shape))
+    assert abs(lw.conv(x, w, padding=1) - exact(x, w)).max() < WINOGRAD_ERROR * abs(uncancelled).max()
 
 
 @pytest.mark.parametrize("kind", ["normal", "rectified", "positive", "offset", "spikes", "one corner"])

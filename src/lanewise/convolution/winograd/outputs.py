@@ -3,6 +3,7 @@
 from functools import reduce
 
 from lanewise.convolution.slots import place_slots
+from lanewise.convolution.winograd.doubt import add_margin, column_shares, is_in_doubt
 from lanewise.convolution.winograd.filters import Weights
 from lanewise.convolution.winograd.schedule import LONGEST_RUN, Block, Run, Schedule, panel_columns
 from lanewise.convolution.winograd.transforms import PATCH, TILE, transform_sums
@@ -14,7 +15,6 @@ from lanewise.jit import (
     Var,
     call,
     f32,
-    fold_lanes,
     i64,
     loop,
     minimum,
@@ -25,9 +25,6 @@ from lanewise.jit import (
     when,
     where,
 )
-
-_LARGEST_CANCELLATION = 1024.0
-"""The squares of a tile's sums over those of its results. Random data gives about 220."""
 
 
 def line_stride(isa: Isa) -> int:
@@ -48,22 +45,18 @@ def finish_panel(
     lanes, width = isa.lanes(f32), panel_columns(isa)
     sums, results = (scratch + s.sums_offset).cast(f32), scratch.cast(f32)
     columns = minimum(width, s.columns - panel * width)
+    shares = column_shares(isa, s, slots, panel, columns)
     for run in block.runs():
         for plane in loop(block.planes):
             z = block.first_plane + plane
             for tile in loop(run.tiles):
-                corner, left, margin = (
-                    results + tile * (TILE * width),
-                    run.x + tile * TILE,
-                    Var(isa.zeros(f32)),
-                )
+                corner, left = results + tile * (TILE * width), run.x + tile * TILE
+                first, margin = sums + (plane * block.tiles + run.offset + tile) * width, Var(isa.zeros(f32))
                 for column in loop(0, columns, lanes):
-                    first = sums + ((plane * block.tiles + run.offset + tile) * width + column)
-                    before = _transform_tile(isa, s, first, corner + column)
+                    before = _transform_tile(isa, s, first + column, corner + column)
                     after = _squares_of_results(isa, corner + column, s.height - run.y, s.width - left)
-                    margin.set(margin + multiply_add(after, _LARGEST_CANCELLATION, -before))
-                # The transforms spread a NaN or an infinity over the tile, and then the margin is NaN or -∞.
-                with when(~(fold_lanes(margin.get(), Value.__add__) >= 0)):
+                    add_margin(margin, shares.load(column, lanes), before, after)
+                with when(is_in_doubt(isa, s, margin, first, columns)):
                     call(s.redo, s, x, scratch, *w, run.batch, z, run.y, left, panel, corner)
             _finish_run(isa, s, run, z, panel * width, columns, slots, results)
 

@@ -125,6 +125,7 @@ def _bind(layer: Layer, blocks: Blocks, threads: int) -> Pass:
         keeps_weights=layer.keeps_weights,
         fused_rows=blocks.tiles * blocks.planes * is_fused,
         prefetches_images=_is_worth_prefetching(problem),
+        scales_vary=Slot.RIGHT_SCALE in problem.slots and problem.slots[Slot.RIGHT_SCALE].strides[-1] != 0,
         slot_table=slot_table.ctypes.data,
         is_turned=turned,
         epilogue_constants=constants.ctypes.data,

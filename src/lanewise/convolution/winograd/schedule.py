@@ -81,6 +81,8 @@ class Schedule(Record):
     fused_rows: Value
     """A block of this many rows takes `multiply_fused`."""
     prefetches_images: Value
+    scales_vary: Value
+    """Whether the weights have a scale for each column."""
     slot_table: Pointer
     is_turned: Value
     """Whether the epilogue's rows are channels, and its columns pixels."""
