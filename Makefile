@@ -6,7 +6,7 @@ GPU_VENV ?= .venv-gpu
 ARM_CPUS ?= cortex-a53 max
 ARM_TESTS ?= $(addprefix tests/,convolution engine gemm operands pooling reduction sparse/test_backend.py)
 
-.PHONY: benchmark demo gpu-check gpu-compile test test-arm test-emulated test-packaging lint
+.PHONY: benchmark demo gpu-check gpu-compile test test-arm test-emulated test-examples test-packaging lint
 
 demo: $(VENV)/.core
 	$(BIN)/lanewise bench
@@ -21,6 +21,9 @@ test-arm: build/emulators/arm-python
 
 test-emulated: build/emulators/arm-python $(VENV)/.test
 	$(BIN)/pytest -q -n 2 --slow tests/platforms/test_emulated.py
+
+test-examples: $(VENV)/.examples
+	$(BIN)/pytest -q --slow tests/test_examples.py
 
 test-packaging: $(VENV)/.test
 	$(BIN)/pytest -q --slow tests/platforms/test_packaging.py
@@ -59,8 +62,12 @@ $(VENV)/.lint: $(VENV)/.test
 	$(BIN)/pip install -q --group lint
 	touch $@
 
-$(VENV)/.peers: $(VENV)/.test
-	$(BIN)/pip install -q --group peers --group examples
+$(VENV)/.examples: $(VENV)/.test
+	$(BIN)/pip install -q --group examples
+	touch $@
+
+$(VENV)/.peers: $(VENV)/.examples
+	$(BIN)/pip install -q --group peers
 	touch $@
 
 $(GPU_VENV)/.compile: pyproject.toml
