@@ -108,7 +108,9 @@ const click = (selector) => {
   look();
 };
 look();
-[".next", ".next", ".chip[data-thread='4']", ".back", ".whole"].forEach(click);
+document.activeElement.dispatchEvent(new KeyboardEvent("keydown", {key: "ArrowRight", bubbles: true}));
+look();
+[".next", ".chip[data-thread='4']", ".back", ".whole"].forEach(click);
 document.title = JSON.stringify(seen);
 </script>"""
 QUIET_BROWSER = (

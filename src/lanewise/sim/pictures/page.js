@@ -55,3 +55,4 @@ for (const launch of document.querySelectorAll(".launch")) {
   };
   show(null);
 }
+document.querySelector(".launch")?.focus({ preventScroll: true }); // the keys work before any click
