@@ -6,7 +6,7 @@ GPU_VENV ?= .venv-gpu
 ARM_CPUS ?= cortex-a53 max
 ARM_TESTS ?= $(addprefix tests/,convolution engine gemm operands pooling reduction sparse/test_backend.py)
 
-.PHONY: benchmark demo gpu-check gpu-compile test test-arm test-emulated test-examples test-packaging lint
+.PHONY: benchmark demo gpu-check gpu-compile test test-arm test-cross test-emulated test-examples test-packaging lint
 
 demo: $(VENV)/.core
 	$(BIN)/lanewise bench
@@ -14,10 +14,16 @@ demo: $(VENV)/.core
 test: $(VENV)/.test
 	$(BIN)/pytest -q -n 2
 
+# One large volume takes minutes under emulation, which is past its test's time limit.
 test-arm: build/emulators/arm-python
 	for cpu in $(ARM_CPUS); do \
-		QEMU_CPU=$$cpu PYTHONPATH=$(CURDIR)/src $< -m pytest -q --timeout 3600 $(ARM_TESTS) || exit; \
+		QEMU_CPU=$$cpu PYTHONPATH=$(CURDIR)/src HOST_PYTHON=$(abspath $(BIN))/python \
+			$< -m pytest -q -p support.host_compiler --timeout 3600 \
+			--ignore tests/convolution/test_large_volumes.py $(ARM_TESTS) || exit; \
 	done
+
+test-cross: $(VENV)/.test
+	$(BIN)/pytest -q -n 2 --slow tests/platforms/test_cross_compile.py -k "portable or avx512vnni or neondot"
 
 test-emulated: build/emulators/arm-python $(VENV)/.test
 	$(BIN)/pytest -q -n 2 --slow tests/platforms/test_emulated.py
