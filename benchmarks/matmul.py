@@ -49,6 +49,10 @@ ATTENTION = {
 }
 # Narrow weights pay where the product waits for memory, which is up to about this many rows.
 DECODE_ROWS = 8
+STACKS = {
+    "first": [(100_000, 3, 3, 3), (100_000, 3, 3, 1), (20_000, 8, 8, 8)],
+    "second": [(30_000, 5, 7, 2), (2000, 10, 10, 10)],
+}
 
 
 def cases(settings):
@@ -69,6 +73,10 @@ def cases(settings):
     for name, shape in ATTENTION[settings.shapes].items():
         yield Case("attention", f"{name} scores", partial(attention, *shape, scores=True))
         yield Case("attention", f"{name} values", partial(attention, *shape, scores=False))
+    for dtype in (np.float32, np.float64):
+        for count, m, k, n in STACKS[settings.shapes]:
+            name = f"{count} of {m}×{k}×{n} {np.dtype(dtype)}"
+            yield Case("small matrices", name, partial(stack, dtype, count, m, k, n))
     if settings.shapes == "first" and not settings.isa:
         yield Case("small call", "16×16×16", small_call, threads=1)
         yield Case("first call", "empty kernel cache", partial(first_call, warm=False), threads=1)
@@ -212,6 +220,18 @@ def attention(sequences, heads, tokens, width, scores):
         numpy + peers.batched_peers(a, b),
         close_to(exact, of_largest=1e-5),
         float32_ops=2 * exact.size * a.shape[-1],
+    )
+
+
+def stack(dtype, count, m, k, n):
+    rng = np.random.default_rng(0)
+    a, b = rng.standard_normal((count, m, k), dtype), rng.standard_normal((count, k, n), dtype)
+    exact = a.astype(np.float64) @ b.astype(np.float64)
+    numpy = both_ways("numpy", lambda: partial(np.matmul, a, b), exact.shape, dtype)
+    return Contest(
+        both_ways("lanewise", lambda: partial(lw.matmul, a, b), exact.shape, dtype),
+        numpy + peers.batched_peers(a, b),
+        close_to(exact, of_largest=100 * np.finfo(dtype).eps),
     )
 
 

@@ -43,6 +43,13 @@ def matmul_float32(rng):
 
 
 @stop
+def matmul_small_stack(rng):
+    a, b = floats(rng, (2, 50, 3, 3))
+    yield (result := lw.matmul(a, b))
+    assert_product(result, a, b)
+
+
+@stop
 def matmul_float16_by_int8(rng):
     a, b = floats(rng, (9, 70), np.float16), random_quantized(rng, (70, 37), np.int8, axis=1)
     yield (result := lw.matmul(a, lw.pack(b), dtype=bfloat16))

@@ -10,6 +10,7 @@ from lanewise.gemm.geometry import LEFT_SLOTS, RIGHT_SLOTS, Geometry, result_sha
 from lanewise.gemm.method import classify, float_method, integer_method
 from lanewise.gemm.packing import PanelLayout
 from lanewise.gemm.schedule import Planner
+from lanewise.gemm.small import bind_small, is_small
 from lanewise.operands.dtypes import Array, DType
 from lanewise.operands.intake import check_out
 from lanewise.operands.quantized import Quantized
@@ -53,6 +54,11 @@ def make_plan(
     if 0 in shape:
         return Plan(lambda *_: 0, shape, dtype)
     folded = geometry.with_batches_as_rows()
+    if product == "float" and not packed_ahead:
+        sums = float_method(natural, dtype).sums
+        if is_small(settings.isa, folded, sums, epilogue):
+            launch, records = bind_small(settings, folded, sums.type)
+            return Plan(launch, shape, dtype, records=records)
     swapped = _is_better_transposed(folded, product, packed_ahead)
     # Panels of a are packed matrix by matrix, so its batches must stay apart.
     geometry = (geometry if packed_ahead else folded).transposed() if swapped else folded

@@ -1,0 +1,78 @@
+"""The kernel for stacks of small matrices, and for points times one."""
+
+import numpy as np
+import pytest
+from support.guard_pages import SIDES, guarded, guarded_empty
+from support.naive_matmul import assert_product
+from support.random_arrays import pick, random_array, scattered
+
+import lanewise as lw
+from lanewise.gemm import frontend, plan
+from lanewise.runtime import Plans
+
+
+@pytest.fixture
+def bound(monkeypatch):
+    """The geometry of each product that is planned for this kernel."""
+    geometries, bind = [], plan.bind_small
+
+    def record(settings, geometry, real):
+        geometries.append(geometry)
+        return bind(settings, geometry, real)
+
+    monkeypatch.setattr(plan, "bind_small", record)
+    for name in ("_plans", "_shortcuts"):
+        monkeypatch.setattr(frontend, name, Plans())
+    return geometries
+
+
+@pytest.mark.parametrize("dtype", [np.float32, np.float64])
+def test_random_stacks(isa, bound, dtype):
+    rng = np.random.default_rng(0)
+    for number in range(60):
+        m, k, n = rng.integers(1, pick(rng, [5, 5, 17]), 3)
+        batch = rng.integers(2, 6, rng.integers(1, 4))
+        a_batch = np.where(rng.random(len(batch)) < 0.2, 1, batch)
+        a, b = random_array(rng, (*a_batch, m, k), dtype), random_array(rng, (*batch, k, n), dtype)
+        side = SIDES[number % 2]
+        a, b = (scattered(rng, x) if rng.random() < 0.4 else guarded(x, side, writable=False) for x in (a, b))
+        assert_product(lw.matmul(a, b, out=guarded_empty((*batch, m, n), dtype, side)), a, b)
+    assert len(bound) > 30
+
+
+@pytest.mark.parametrize(
+    ("a_shape", "b_shape"),
+    [
+        ((2, 9001, 3, 3), (9001, 3, 3)),
+        ((9001, 3, 3), (9001, 3, 1)),
+        ((3,), (9001, 3, 2)),
+        ((2, 30_001, 3), (2, 3, 4)),
+    ],
+)
+def test_many_tasks_leave_the_gaps_of_out_alone(bound, a_shape, b_shape):
+    rng = np.random.default_rng(1)
+    a, b = np.asfortranarray(rng.integers(-9, 9, a_shape), "f4"), rng.integers(-9, 9, b_shape).astype("f4")
+    expected = np.matmul(a.astype(int), b.astype(int))
+    for threads in (1, 5):
+        wider = np.full((*expected.shape[:-1], expected.shape[-1] + 1), -1, "f4")
+        with lw.Context(threads=threads):
+            lw.matmul(a, b, out=wider[..., :-1])
+        np.testing.assert_array_equal(wider[..., :-1], expected)
+        assert (wider[..., -1] == -1).all()
+    assert len(bound) == 2
+
+
+def test_an_infinity_stays_in_its_own_matrix_and_row(bound):
+    a, b = np.ones((2, 5, 3, 3))
+    a[2, 1, 0], b[3, 0, 2] = np.inf, np.nan
+    for right in (b, b.mT):
+        np.testing.assert_array_equal(lw.matmul(a, right), (a[..., None] * right[:, None]).sum(2))
+    assert len(bound) == 2
+
+
+@pytest.mark.parametrize(
+    "step", [{"alpha": 2.0}, {"activation": "relu"}, {"clamp": (0, 1)}, {"bias": np.ones(3)}]
+)
+def test_an_epilogue_is_not_dropped(step):
+    a, b = np.random.default_rng(2).standard_normal((2, 5, 3, 3))
+    assert_product(lw.matmul(a, b, **step), a, b, **step)
