@@ -26,6 +26,10 @@ def toolchain() -> str:
     return f"{_llvm().llvm_version_info} {_llvm().get_process_triple()}"
 
 
+def host_name() -> str:
+    return str(_llvm().get_host_cpu_name())
+
+
 def host_has(feature: str) -> bool:
     return bool(_llvm().get_host_cpu_features().get(feature))
 

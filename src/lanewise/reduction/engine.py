@@ -29,7 +29,7 @@ from lanewise.jit import (
     where,
 )
 from lanewise.operands.dtypes import DType, decode, stored_type
-from lanewise.reduction.elements import PREFETCH_BYTES, Source, write
+from lanewise.reduction.elements import Source, write
 from lanewise.reduction.extremes import ArgExtreme
 from lanewise.reduction.layout import FIELD_BYTES, STEP_VECTORS, Layout
 from lanewise.reduction.reducer import Place, Reducer, Running, State
@@ -111,7 +111,7 @@ class _Reduction:
 
     def run(self, first: Pointer, length: Value) -> Run:
         stride_bytes = self.source.stride_bytes(self.layout.run_stride_bytes)
-        return Run(self.isa, self.source, self.vector, first, stride_bytes, length)
+        return Run(self.isa, self.source, self.vector, first, stride_bytes, length, self.layout.ahead_bytes)
 
     def reduce_along(
         self, states: _States, spare: Pointer, first: Pointer, width: Value, runs: _Runs
@@ -165,28 +165,27 @@ class _Reduction:
             self.source.stride_bytes(layout.column_stride_bytes),
             layout.run_stride_bytes,
         )
-        # Short rows form one stream: a step takes neighbours, and fetches the rows below. Long ones form
-        # several: a step takes one row from each band of the run, and fetches to the right.
-        steps, rows_ahead = length // STEP_VECTORS, PREFETCH_BYTES // maximum(width * stride_bytes, 1)
-        is_short = rows_ahead >= STEP_VECTORS
-        ahead = where(is_short, rows_ahead * row_bytes, PREFETCH_BYTES // STEP_VECTORS)
-        spacing = where(is_short, 1, steps)
+        # A step takes one row from each band of the run, so each band is read in the order of its addresses.
+        # Neighbouring rows would be read out of order, which halves a Zen 4's bandwidth.
+        steps, band_ahead = length // STEP_VECTORS, layout.ahead_bytes // STEP_VECTORS
+        rows_ahead = band_ahead // maximum(width * stride_bytes, 1)
+        ahead = where(rows_ahead > 0, rows_ahead * row_bytes, band_ahead)
 
         def add(row: Value, row_count: int) -> None:
             for column, rest in chunks(width, self.lanes):
                 top = first.offset_bytes(row * row_bytes + column * stride_bytes)
-                pointers = [top.offset_bytes(n * spacing * row_bytes) for n in range(row_count)]
+                pointers = [top.offset_bytes(n * steps * row_bytes) for n in range(row_count)]
                 if self.source.contiguous and row_count > 1:
                     for pointer in pointers:
                         pointer.prefetch(ahead)
                 pivot = self.read(pivots.offset_bytes(column * stride_bytes), stride_bytes, rest)
                 row_index = (index + row * layout.run_index_stride).broadcast(self.lanes)
-                place = Place(pivot, row_index, spacing * layout.run_index_stride)
+                place = Place(pivot, row_index, steps * layout.run_index_stride)
                 state = reducer.step([self.read(p, stride_bytes, rest) for p in pointers], place)
                 states.store(column, reducer.merge(states.load(column, self.lanes), state))
 
         for step in loop(steps):
-            add(where(is_short, step * STEP_VECTORS, step), STEP_VECTORS)
+            add(step, STEP_VECTORS)
         for row in loop(steps * STEP_VECTORS, length):
             add(row, 1)
 
@@ -258,7 +257,7 @@ def reduce_few(
         stored = first.cast(stored_type(source.dtype))
         loaded = [stored.load(n * lanes, lanes) for n in range(count)]
         for line in range(0, count * loaded[0].type.bytes, 64):
-            first.prefetch(line + PREFETCH_BYTES)
+            first.prefetch(layout.ahead_bytes + line)
         joined = concatenate(loaded + loaded[:1] * ((1 << (count - 1).bit_length()) - count))
         picked = (shuffle(joined, joined, range(n, count * lanes, count)) for n in range(count))
         return [decode(isa, source.dtype, x, reducer.type) for x in picked]

@@ -33,6 +33,8 @@ class Layout(Record):
     blocks_per_task: Value
     splits: Value
     split_size: Value
+    ahead_bytes: Value
+    """How far ahead to prefetch."""
 
     def row_offset_bytes(self, row: Value) -> Value:
         return self.first_byte + _locate(self.words + len(self._fields), self.kept_axes, row)[0]

@@ -9,11 +9,12 @@ from typing import NamedTuple
 import numpy as np
 
 from lanewise.operands.dtypes import Array, DType
-from lanewise.reduction.elements import Source
+from lanewise.reduction.elements import PREFETCH_BYTES, Source
 from lanewise.reduction.engine import reduce_blocks, reduce_few
 from lanewise.reduction.layout import FIELD_BYTES, STEP_VECTORS, Layout
 from lanewise.reduction.reducer import Reducer
 from lanewise.runtime import Settings
+from lanewise.runtime.cpu import core_design
 
 _TASKS = 256
 _LEAST_TASK_ELEMENTS, _MOST_TASK_ELEMENTS = 1 << 16, 1 << 22
@@ -23,6 +24,8 @@ _LEAST_SPLIT_ROWS = 128
 _LEAST_COLUMNS_FOR_FEW = 128
 """Fewer do not repay a kernel of their own."""
 _BYTES_PER_NANOSECOND = 80
+_BEST_WITHOUT_PREFETCH = {"znver4"}
+"""Cores that read a plain stream faster when left to their own prefetcher."""
 
 
 class Axis(NamedTuple):
@@ -154,6 +157,7 @@ class Problem:
             blocks_per_task=blocks_per_task,
             splits=splits,
             split_size=split_size,
+            ahead_bytes=0 if core_design() in _BEST_WITHOUT_PREFETCH else PREFETCH_BYTES,
         )
         return Launch(
             kernel.launch,

@@ -27,7 +27,7 @@ from lanewise.jit import (
     when,
     where,
 )
-from lanewise.reduction.elements import PREFETCH_BYTES, Source
+from lanewise.reduction.elements import Source
 from lanewise.reduction.extremes import Extreme, any_nan
 from lanewise.reduction.layout import STEP_VECTORS
 from lanewise.reduction.reducer import Place, Reducer, Running, padded, pairwise
@@ -53,6 +53,7 @@ class Run:
     first: Pointer
     stride_bytes: Int
     length: Value
+    ahead_bytes: Value
 
     def _read(self, at: Value, count: Value | None) -> Value:
         start = self.first.offset_bytes(at * self.stride_bytes)
@@ -72,7 +73,7 @@ class Run:
     def _prefetch(self, at: Value, vector_count: int) -> None:
         if isinstance(self.stride_bytes, int):
             for line in range(0, vector_count * self.vector.lanes * self.stride_bytes, 64):
-                self.first.prefetch(at * self.stride_bytes + (line + PREFETCH_BYTES))
+                self.first.offset_bytes(self.ahead_bytes).prefetch(at * self.stride_bytes + line)
 
     def add_to(self, running: Running, reducer: Reducer, pivot: Value) -> None:
         for _, vectors, rest in self._steps():
