@@ -11,7 +11,8 @@ INTRODUCTION = """\
 
 A ratio is the fastest peer's time over Lanewise's, from one run on the same threads: above 1, Lanewise is
 faster. "Limit" is the share of this machine's arithmetic or memory limit, as `lanewise bench` measures it;
-data that a cache holds can pass 100%.
+data that a cache holds can pass 100%. The figures come from a shared virtual machine, whose memory
+bandwidth at 2 threads can nearly double from one minute to the next: trust the ratio before the limit.
 [The harness](../benchmarks/README.md) writes this page; `make benchmark` installs the peers and runs it.
 """
 

@@ -12,6 +12,7 @@ from pathlib import Path
 
 import lanewise as lw
 from benchmarks.harness.results import Result
+from lanewise.runtime.cpu import core_design
 
 FOLDER = Path(__file__).parents[1] / "results"
 PEER_LIBRARIES = ("numpy", "scipy", "torch", "onnxruntime", "bottleneck", "numba")
@@ -33,7 +34,7 @@ def save(suite, settings, results):
     options = ["--isa", settings.isa] if settings.isa else []
     options += ["--shapes", settings.shapes] if settings.shapes != "first" else []
     path = FOLDER / f"{'-'.join([suite, *options[1::2]])}.json"
-    hardware = f"{_processor()}, {os.cpu_count()} cores, {settings.isa or lw.info().isa}"
+    hardware = f"{_processor()} ({core_design()}), {os.cpu_count()} cores, {settings.isa or lw.info().isa}"
     if path.exists() and _load(path).hardware == hardware:
         results = _load(path).results + results
     places = {(case.group, case.name): place for place, case in enumerate(module.cases(settings))}
