@@ -1,7 +1,7 @@
 """Real and complex values for kernels, so that each kernel is written once for both."""
 
 from collections.abc import Callable
-from typing import NamedTuple
+from typing import Literal, NamedTuple
 
 from lanewise.jit import (
     Int,
@@ -150,7 +150,7 @@ class Numbers:
         """By scalar loads, which beat the gather instruction on many processors."""
         return Number(*map(from_scalars, zip(*(self[indices[k].to(i64)].parts for k in range(lanes)))))
 
-    def prefetch(self, index: Int, count: int, ahead_bytes: int) -> None:
+    def prefetch(self, index: Int, count: int, ahead_bytes: int, level: Literal[1, 2] = 1) -> None:
         """Ask for the lines `ahead_bytes` past `count` numbers at `index`."""
         for line in range(0, count * self.field.bytes, 64):
-            (self + index).pointer.offset_bytes(ahead_bytes + line).prefetch()
+            (self + index).pointer.offset_bytes(ahead_bytes + line).prefetch(level=level)
