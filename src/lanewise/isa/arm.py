@@ -12,7 +12,6 @@ class Arm(Isa):
     target = Target("aarch64", "generic", tuned_for="neoverse-v2")
     requires: tuple[str, ...] = ("ASIMD",)
     registers = 32
-    has_fma = True
 
     def pause(self) -> None:
         # `yield` does nothing on a core with one hardware thread, while `isb` waits some tens of cycles.

@@ -12,7 +12,6 @@ class Avx2(Avx):
     name = "avx2"
     target = Target("x86_64", "x86-64-v2", "+avx2,+fma,+f16c,-slow-unaligned-mem-32", masked_bits=(32, 64))
     requires = (*Avx.requires, "AVX2", "FMA3", "F16C")
-    has_fma = True
     integer_tile = Tile(rows=5, vectors=2)
     word_dot = pair_dot(32)
 

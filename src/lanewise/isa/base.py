@@ -39,7 +39,6 @@ class Isa:
     """CPU features, as NumPy names them; or, in lower case, as LLVM names one that NumPy does not know."""
     vector_bytes = 16
     registers = 16
-    has_fma = False
     float_tile = Tile(rows=6, vectors=2)
     integer_tile = Tile(rows=4, vectors=2)
     word_dot = Dot(i16, i16, 2, _dot_of_pairs)
