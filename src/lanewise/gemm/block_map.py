@@ -8,6 +8,7 @@ never depend on the thread count.
 from typing import NamedTuple
 
 from lanewise.runtime import cache_sizes
+from lanewise.runtime.rounding import ceil_div
 
 _TASKS_PER_THREAD = 12
 _SHORTEST_TASK_CYCLES = 6_000
@@ -69,13 +70,9 @@ class BlockMap(NamedTuple):
     """More than one for a batch of small matrices."""
 
 
-def _parts(total: int, part: int) -> int:
-    return -(-total // part)
-
-
 def _even_part(total: int, largest: int, multiple: int = 1) -> int:
     """The size of the fewest equal parts of at most `largest`."""
-    return _parts(_parts(total, _parts(total, max(largest, multiple))), multiple) * multiple
+    return ceil_div(ceil_div(total, ceil_div(total, max(largest, multiple))), multiple) * multiple
 
 
 def strip_rows(tile_rows: int, tile_step_cycles: float, steps: int) -> int:
@@ -92,7 +89,7 @@ def _cut_depth(problem: Problem, room_bytes: int) -> tuple[int, int]:
     if depth <= min(largest, problem.deepest):
         return depth, depth
     block = _even_part(depth, min(largest, problem.deepest) // 16 * 16, 16)
-    padded_area = problem.rows * _parts(problem.columns, 16) * 16
+    padded_area = problem.rows * ceil_div(problem.columns, 16) * 16
     splits = min(
         depth // _SHORTEST_SPLIT_DEPTH,
         _MOST_SPLITS,
@@ -100,15 +97,18 @@ def _cut_depth(problem: Problem, room_bytes: int) -> tuple[int, int]:
     )
     if not problem.may_split_depth or splits < 2 or problem.batches * padded_area > 256 * 256:
         return block, depth
-    return block, _parts(depth, splits * block) * block
+    return block, ceil_div(depth, splits * block) * block
 
 
 def map_blocks(problem: Problem, threads: int) -> BlockMap:
     room_bytes = cache_sizes().l2_bytes // 2
     block_depth, split_depth = _cut_depth(problem, room_bytes)
     depth = max(problem.depth, 1)
-    splits = _parts(depth, split_depth)
-    strips, panels = _parts(problem.rows, problem.tile_rows), _parts(problem.columns, problem.panel_columns)
+    splits = ceil_div(depth, split_depth)
+    strips, panels = (
+        ceil_div(problem.rows, problem.tile_rows),
+        ceil_div(problem.columns, problem.panel_columns),
+    )
     panel_bytes = block_depth * problem.panel_columns * problem.right_bytes
     tile_sums_bytes = problem.tile_rows * problem.panel_columns * 4
     most_panels = max(1, room_bytes // max(panel_bytes, tile_sums_bytes))
@@ -117,8 +117,8 @@ def map_blocks(problem: Problem, threads: int) -> BlockMap:
 
     matrices = problem.batches * splits
     wanted = min(threads * _TASKS_PER_THREAD, problem.cycles // _SHORTEST_TASK_CYCLES) if threads > 1 else 1
-    wanted = _parts(int(max(wanted, threads, problem.cycles // _LONGEST_TASK_CYCLES)), matrices)
-    column_blocks = _parts(panels, most_panels)
+    wanted = ceil_div(int(max(wanted, threads, problem.cycles // _LONGEST_TASK_CYCLES)), matrices)
+    column_blocks = ceil_div(panels, most_panels)
     left_stays = problem.rows * block_depth * problem.left_bytes <= room_bytes // 2
     by_panels = (strips <= 8 or left_stays) and not problem.streams_rows
     if by_panels and (strips <= 8 or not problem.packs_left):
@@ -126,12 +126,12 @@ def map_blocks(problem: Problem, threads: int) -> BlockMap:
         column_blocks = max(column_blocks, wanted)
     elif problem.columns * problem.right_bytes > problem.rows * problem.left_bytes or problem.streams_rows:
         # Each thread takes its own columns, so the larger operand is read once.
-        sharing = _parts(threads, matrices)
-        column_blocks = _parts(column_blocks, sharing) * sharing
-    block_panels = _parts(panels, min(column_blocks, panels))
-    column_blocks = _parts(panels, block_panels)
+        sharing = ceil_div(threads, matrices)
+        column_blocks = ceil_div(column_blocks, sharing) * sharing
+    block_panels = ceil_div(panels, min(column_blocks, panels))
+    column_blocks = ceil_div(panels, block_panels)
 
-    most_strips = _parts(strips, _parts(wanted, column_blocks))
+    most_strips = ceil_div(strips, ceil_div(wanted, column_blocks))
     if block_depth < split_depth:
         # Sums wait in scratch between depth blocks. Tall blocks repay loading or packing each one.
         most_strips = min(most_strips, max(1, room_bytes // (block_panels * tile_sums_bytes)))
@@ -141,7 +141,7 @@ def map_blocks(problem: Problem, threads: int) -> BlockMap:
     block_strips = _even_part(strips, most_strips)
     return BlockMap(
         strips, block_strips, block_panels * problem.panel_columns, block_depth, split_depth,
-        _parts(strips, block_strips), column_blocks, splits,
+        ceil_div(strips, block_strips), column_blocks, splits,
         problem.panel_columns * (1 if by_panels else block_panels),
         problem.panel_columns * (block_panels if problem.streams_rows and block_depth < depth else 1),
         max(1, int(_SHORTEST_TASK_CYCLES // (problem.cycles / problem.batches))),

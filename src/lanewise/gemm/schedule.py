@@ -20,6 +20,7 @@ from lanewise.operands.batches import batch_table
 from lanewise.operands.dtypes import Array, DType, dtype_of
 from lanewise.operands.fields import Field
 from lanewise.runtime import Settings, cache_sizes
+from lanewise.runtime.rounding import round_up
 
 _CYCLES_PER_NANOSECOND = 3
 _SHORTEST_DOT_VECTORS = 2
@@ -176,7 +177,7 @@ class Planner:
         block_columns, sums_bytes = min(blocks.block_columns, padded_columns), self.method.sums.type.bytes
         spread = blocks.block_depth < geometry.depth
         # The dot-product tile writes groups of four sums, so rows are at least that long.
-        sums_stride = _round_up(
+        sums_stride = round_up(
             padded_columns if blocks.splits > 1 else block_columns if spread else layout.columns, 4
         )
         packed_row_bytes = _spaced(padded_depth * problem.left_bytes)
@@ -246,14 +247,10 @@ class _Layout:
         self.size_bytes = 0
 
     def reserve(self, size_bytes: int) -> int:
-        offset, self.size_bytes = self.size_bytes, self.size_bytes + _round_up(size_bytes, 64)
+        offset, self.size_bytes = self.size_bytes, self.size_bytes + round_up(size_bytes, 64)
         return offset
-
-
-def _round_up(count: int, multiple: int) -> int:
-    return -(-count // multiple) * multiple
 
 
 def _spaced(row_bytes: int) -> int:
     """An odd number of cache lines, so that a strip's rows fall in different cache sets."""
-    return _round_up(row_bytes, 64) | 64 if row_bytes >= 256 else _round_up(row_bytes, 16)
+    return round_up(row_bytes, 64) | 64 if row_bytes >= 256 else round_up(row_bytes, 16)

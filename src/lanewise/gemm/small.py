@@ -17,6 +17,7 @@ from lanewise.jit import Pointer, Record, Type, Value, Var, from_scalars, loop, 
 from lanewise.operands.batches import batch_bases, batch_table, take_position
 from lanewise.operands.dtypes import Array, dtype_of
 from lanewise.runtime import Settings, Task, kernel
+from lanewise.runtime.rounding import ceil_div
 
 _ROWS_AT_ONCE = 4
 _LEAST_VECTOR_BYTES = 16
@@ -115,7 +116,7 @@ def bind_small(
     other_axes = batch_table(batch, strides)
     task_rows = min(rows, _TASK_PRODUCTS // depth)
     task_matrices = _TASK_PRODUCTS // (task_rows * depth)
-    matrix_tasks, row_tasks = -(-matrices // task_matrices), -(-rows // task_rows)
+    matrix_tasks, row_tasks = ceil_div(matrices, task_matrices), ceil_div(rows, task_rows)
     walk = _Walk.pack(
         matrices=matrices,
         rows=rows,

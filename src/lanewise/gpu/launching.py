@@ -14,12 +14,9 @@ from lanewise.gpu.kernels.elements import stored_dtype
 from lanewise.gpu.kernels.indexing import joined
 from lanewise.operands.dtypes import DType
 from lanewise.operands.windows import Shape
+from lanewise.runtime.rounding import ceil_div
 
 _changing_warnings = threading.Lock()
-
-
-def ceil_div(count: int, divisor: int) -> int:
-    return -(-count // divisor)
 
 
 def power_of_two(least: int) -> int:

@@ -17,8 +17,9 @@ from lanewise.gpu.kernels.sliding import (
     slide_over_groups,
     total_groups,
 )
-from lanewise.gpu.launching import Call, ceil_div, compute, power_of_two
+from lanewise.gpu.launching import Call, compute, power_of_two
 from lanewise.operands.dtypes import DType
+from lanewise.runtime.rounding import ceil_div
 
 _LENGTH_OVER_HALO = 4
 MOST_TILED_WINDOW = CELLS // _LENGTH_OVER_HALO

@@ -8,9 +8,10 @@ from lanewise.gpu.kernels.dialect import THREADS
 from lanewise.gpu.kernels.indexing import Axes, joined
 from lanewise.gpu.kernels.reducers import Reducer
 from lanewise.gpu.kernels.reducing import ITEMS, Extent, Pass, reduce_by_blocks, reduce_by_threads
-from lanewise.gpu.launching import Call, ceil_div, compute
+from lanewise.gpu.launching import Call, compute
 from lanewise.operands.dtypes import DType
 from lanewise.operands.windows import Shape
+from lanewise.runtime.rounding import ceil_div
 
 MOST_PER_THREAD = 16 * ITEMS
 """No thread adds up more, so the rounding error grows with the logarithm of the length."""

@@ -11,8 +11,9 @@ import numpy as np
 from lanewise.gpu.binding import Cuda, find_cuda
 from lanewise.gpu.kernels import krylov
 from lanewise.gpu.kernels.dialect import THREADS
-from lanewise.gpu.launching import ceil_div, launch, power_of_two
+from lanewise.gpu.launching import launch, power_of_two
 from lanewise.operands.dtypes import Array, DType
+from lanewise.runtime.rounding import ceil_div
 
 MOST_BLOCKS = 1024
 """Enough to fill the largest devices. It is the same for all, so that the bits are too."""

@@ -15,6 +15,7 @@ from lanewise.reduction.layout import FIELD_BYTES, STEP_VECTORS, Layout
 from lanewise.reduction.reducer import Reducer
 from lanewise.runtime import Settings
 from lanewise.runtime.cpu import core_design
+from lanewise.runtime.rounding import ceil_div
 
 _TASKS = 256
 _LEAST_TASK_ELEMENTS, _MOST_TASK_ELEMENTS = 1 << 16, 1 << 22
@@ -41,10 +42,6 @@ class Launch(NamedTuple):
     shared_bytes: int
     private_bytes: int
     layout: Array
-
-
-def _ceil_div(count: int, divisor: int) -> int:
-    return -(-count // divisor)
 
 
 def _distance(stride_bytes: int) -> float:
@@ -132,10 +129,10 @@ class Problem:
             width = min(columns.size, _MOST_COLUMNS)
             least_split = max(task_elements // max(width, lanes), _LEAST_SPLIT_ROWS)
         granule = STEP_VECTORS * (lanes if along else 1)
-        split_size = _ceil_div(_ceil_div(count, max(count // least_split, 1)), granule) * granule
-        splits, blocks_per_row = _ceil_div(count, split_size), _ceil_div(columns.size, width)
+        split_size = ceil_div(ceil_div(count, max(count // least_split, 1)), granule) * granule
+        splits, blocks_per_row = ceil_div(count, split_size), ceil_div(columns.size, width)
         blocks, blocks_per_task = blocks_per_row * row_count, max(task_elements // (width * count), 1)
-        groups, padded_width = _ceil_div(blocks, blocks_per_task), _ceil_div(width, lanes) * lanes
+        groups, padded_width = ceil_div(blocks, blocks_per_task), ceil_div(width, lanes) * lanes
         states_bytes = len(reducer.identity()) * padded_width * FIELD_BYTES
         lane_states_bytes = len(reducer.identity()) * (width + 1) * lanes * FIELD_BYTES if along else 0
 

@@ -21,6 +21,7 @@ from lanewise.gemm.packing import PanelLayout
 from lanewise.isa import Tile
 from lanewise.operands.dtypes import Array, dtype_of
 from lanewise.runtime import Settings
+from lanewise.runtime.rounding import round_up
 
 _CHUNK_TILES = 4
 _FEWEST_FUSED_SUMS = 1 << 12
@@ -30,10 +31,6 @@ _CHEAP_ACTIVATIONS = (None, "relu", "leaky_relu")
 
 def plan_direct(settings: Settings, problem: Problem) -> Pass:
     return _Planner(settings, problem).bind()
-
-
-def _round_up(count: int, multiple: int) -> int:
-    return -(-count // multiple) * multiple
 
 
 class _Planner:
@@ -49,7 +46,7 @@ class _Planner:
         self.lanes, self.lane_bytes = self.isa.lanes(arithmetic.accumulator), arithmetic.accumulator.bytes
         self.panel_columns, padded_columns = (
             arithmetic.panel_columns(self.isa),
-            _round_up(self.columns, self.lanes),
+            round_up(self.columns, self.lanes),
         )
         self.rows = tile_rows(self.isa, arithmetic, min(self.panel_columns, padded_columns) // self.lanes)
         self.order = self._order()
@@ -123,7 +120,7 @@ class _Planner:
     def _ones(self) -> Array:
         """A panel of one vector that adds up a window."""
         group = self.arithmetic.group
-        run = (np.arange(_round_up(self.run, group)) < self.run).reshape(-1, 1, group)
+        run = (np.arange(round_up(self.run, group)) < self.run).reshape(-1, 1, group)
         shape = (self.runs, len(run), self.lanes, group)
         return np.broadcast_to(run, shape).astype(dtype_of(self.arithmetic.right), order="C")
 
@@ -194,7 +191,7 @@ class _Planner:
             needs_totals * (pixels + self.lanes) * 8,
             self.turned * (2 * chunk_pixels + self.lanes) * self.lanes * self.sums.type.bytes,
         ]
-        *offsets, scratch_bytes = accumulate(_round_up(size, LINE_BYTES) for size in sizes)
+        *offsets, scratch_bytes = accumulate(round_up(size, LINE_BYTES) for size in sizes)
         axes = axes_table(self.cuts, problem.x.strides, self.pixel_bytes, self._strides()[0])
         step_offsets, ones = self._step_offsets(), self._ones() if needs_totals else np.empty(0)
         column_blocks, zero_point = -(-self.columns // self.block_columns), problem.slots.get(Slot.LEFT_ZERO)

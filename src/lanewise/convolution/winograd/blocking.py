@@ -21,6 +21,7 @@ from lanewise.convolution.winograd.transforms import PATCH, POINTS, TILE
 from lanewise.isa import Isa
 from lanewise.jit import f32
 from lanewise.runtime import cache_sizes
+from lanewise.runtime.rounding import ceil_div
 
 _INPUT_COST, _OUTPUT_COST, _WEIGHT_COST, _FUSED_WEIGHT_COST = 280, 200, 170, 100
 """Of transforming one vector: of a tile, or of nine taps."""
@@ -37,13 +38,9 @@ class Blocks(NamedTuple):
     planes: int
 
 
-def _parts(count: int, size: int) -> int:
-    return -(-count // size)
-
-
 def _even_sizes(count: int, most: int) -> set[int]:
     """The sizes up to `most` that cut `count` into nearly equal parts."""
-    return {_parts(count, _parts(count, size)) for size in range(1, min(count, most) + 1)}
+    return {ceil_div(count, ceil_div(count, size)) for size in range(1, min(count, most) + 1)}
 
 
 class Layer:
@@ -52,12 +49,12 @@ class Layer:
     def __init__(self, isa: Isa, problem: Problem) -> None:
         self.isa, self.problem, lanes = isa, problem, isa.lanes(f32)
         self.depth, height, width = problem.axes
-        self.tiles_down, self.tiles_across = _parts(height.outputs, TILE), _parts(width.outputs, TILE)
+        self.tiles_down, self.tiles_across = ceil_div(height.outputs, TILE), ceil_div(width.outputs, TILE)
         self.tiles = problem.batch * self.tiles_down * self.tiles_across
-        self.padded_channels = _parts(problem.group_inputs, STEPS_PER_LINE) * STEPS_PER_LINE
-        self.input_vectors = _parts(problem.group_inputs, lanes)
-        self.output_vectors = _parts(problem.group_outputs, lanes)
-        self.panels = _parts(self.output_vectors, PANEL_VECTORS)
+        self.padded_channels = ceil_div(problem.group_inputs, STEPS_PER_LINE) * STEPS_PER_LINE
+        self.input_vectors = ceil_div(problem.group_inputs, lanes)
+        self.output_vectors = ceil_div(problem.group_outputs, lanes)
+        self.panels = ceil_div(self.output_vectors, PANEL_VECTORS)
         self.steps = self.depth.taps * self.padded_channels
         self._most_input_rows = _MOST_INPUT_BYTES // (POINTS * self.input_vectors * isa.vector_bytes)
 
@@ -74,8 +71,8 @@ class Layer:
             self.most_rows = max(self.most_rows * 2 // 3, 2 * strip)
         # Rounding error is least if there are as many chunks as steps in each.
         chunk_steps = max(_LEAST_CHUNK_STEPS, math.isqrt(self.steps))
-        chunks = _parts(self.input_vectors, _parts(chunk_steps, self.depth.taps * lanes))
-        self.chunk_channels = _parts(self.input_vectors, chunks) * lanes
+        chunks = ceil_div(self.input_vectors, ceil_div(chunk_steps, self.depth.taps * lanes))
+        self.chunk_channels = ceil_div(self.input_vectors, chunks) * lanes
 
     def gains(self) -> bool:
         # A single vector of outputs leaves the direct method waiting for its loads.
@@ -98,14 +95,14 @@ class Layer:
         return min(candidates, key=lambda blocks: (self.cost(blocks, threads), blocks))
 
     def tasks(self, blocks: Blocks) -> int:
-        return _parts(self.tiles, blocks.tiles) * _parts(self.depth.outputs, blocks.planes) * self.panels
+        return ceil_div(self.tiles, blocks.tiles) * ceil_div(self.depth.outputs, blocks.planes) * self.panels
 
     def is_fused(self, blocks: Blocks) -> bool:
         return blocks.tiles * blocks.planes == fused_rows(self.isa) and not self.keeps_weights
 
     def cost(self, blocks: Blocks, threads: int) -> float:
         """For the busiest thread."""
-        tasks, vectors = _parts(self.tasks(blocks), threads), self.output_vectors / self.panels
+        tasks, vectors = ceil_div(self.tasks(blocks), threads), self.output_vectors / self.panels
         longest = min(self.tiles_across, LONGEST_RUN)
         runs = 1 + (blocks.tiles - math.gcd(blocks.tiles, longest)) / longest
         per_plane = runs * (_RUN_COST + self._turning_cost(blocks.tiles / runs))
@@ -113,7 +110,7 @@ class Layer:
         inputs = input_planes * self.input_vectors * (blocks.tiles * _INPUT_COST + per_plane)
         outputs = blocks.planes * vectors * (blocks.tiles * _OUTPUT_COST + per_plane)
         task = _TASK_COST + self.steps * self._step_cost(blocks, vectors, tasks) + outputs
-        return _LAYER_COST + tasks * task + _parts(tasks, self.panels) * inputs
+        return _LAYER_COST + tasks * task + ceil_div(tasks, self.panels) * inputs
 
     def _step_cost(self, blocks: Blocks, vectors: float, tasks: int) -> float:
         """Of one channel and depth tap of a task, with its share of transforming the weights."""
@@ -122,7 +119,7 @@ class Layer:
             return PANEL_VECTORS * (POINTS * rows + _FUSED_WEIGHT_COST)
         share = min(tasks, self.panels) / tasks if self.keeps_weights else 1
         # A low strip waits for its loads and for its own sums.
-        strips = _parts(rows, strip_rows(self.isa))
+        strips = ceil_div(rows, strip_rows(self.isa))
         products = max(rows * vectors, rows + 2 * strips, 8 * strips) + strips
         return POINTS * products + PANEL_VECTORS * _WEIGHT_COST * share
 

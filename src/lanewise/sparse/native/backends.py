@@ -5,6 +5,7 @@ from collections.abc import Callable
 import numpy as np
 
 from lanewise.runtime import current_settings
+from lanewise.runtime.rounding import round_up
 from lanewise.sparse.backend import Array, DType, LocalRows
 from lanewise.sparse.native import passes
 from lanewise.sparse.native.memory import aligned_rows
@@ -16,23 +17,19 @@ from lanewise.sparse.native.sums import scratch_bytes
 _BYTES_PER_NANOSECOND = 64
 
 
-def _round_up(count: int, multiple: int) -> int:
-    return -(-count // multiple) * multiple
-
-
 class _Vectors:
     """The slots, each a local subvector followed by room for `shared` entries, and the passes over them."""
 
     def __init__(self, rows: int, shared: int, dtype: DType, slots: int) -> None:
         self._settings, self._field, self._rows = current_settings(), FIELDS[dtype.char], rows
-        padded = self._padded = _round_up(rows, passes.PADDING)
+        padded = self._padded = round_up(rows, passes.PADDING)
         self._vectors = aligned_rows(slots, padded + shared, dtype)
         self._address, self._stride_bytes = self._vectors.ctypes.data, self._vectors.strides[0]
         self._wide = np.dtype(np.complex128 if dtype.kind == "c" else np.float64)
         self._dots = np.zeros(4 * slots, self._wide)
         self._results = self._dots.view(np.float64)
 
-        task_rows = min(max(_round_up(padded // 16, passes.PADDING), 1024), 16384)
+        task_rows = min(max(round_up(padded // 16, passes.PADDING), 1024), 16384)
         tasks = self._tasks = -(-padded // task_rows)
         self._space = passes.Workspace.pack(
             vectors=self._address,
